@@ -1,0 +1,1 @@
+//! Warploom's passes and its PTX emitter.

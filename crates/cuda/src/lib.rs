@@ -1,0 +1,1 @@
+//! A safe skin over the CUDA driver, loaded at run time.

@@ -1,0 +1,1 @@
+//! Turns kernels in Python syntax into Warploom's IR.

@@ -1,0 +1,1 @@
+//! The algebra of tile layouts in registers and shared memory.

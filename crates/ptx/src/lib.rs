@@ -1,0 +1,1 @@
+//! Typed PTX, with one printer and one parser.

@@ -1,0 +1,1 @@
+//! A GPU kernel compiler: compile, specialize and launch kernels.
