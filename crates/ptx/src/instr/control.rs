@@ -1,0 +1,34 @@
+//! Control flow, and instructions that steer the hardware instead of computing.
+
+use super::{Use, Visitor};
+use crate::{Label, Operand, Reg};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Control {
+    /// `uniform` promises that all active lanes go the same way.
+    Bra {
+        target: Label,
+        uniform: bool,
+    },
+    Ret,
+    Exit,
+    Trap,
+    Nanosleep {
+        ns: Operand,
+    },
+    /// Gives the warpgroup's registers above `count` to the block's pool, or waits to take up to `count` from it.
+    Setmaxnreg {
+        increase: bool,
+        count: u32,
+    },
+    GriddepWait,
+    GriddepLaunchDependents,
+}
+
+impl Control {
+    pub(super) fn visit(&self, v: &mut Visitor<impl FnMut(Reg, Use)>) {
+        if let Control::Nanosleep { ns } = self {
+            v.read(ns);
+        }
+    }
+}
