@@ -7,10 +7,14 @@ mod instr;
 mod keyword;
 mod module;
 mod operand;
+mod parse;
+mod print;
 mod types;
 
 pub use instr::*;
 pub use keyword::Keyword;
 pub use module::*;
 pub use operand::*;
+pub use parse::{ParseError, parse, parse_with_lines};
+pub use print::print;
 pub use types::*;
