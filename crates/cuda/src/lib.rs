@@ -1,1 +1,19 @@
-//! A safe skin over the CUDA driver, loaded at run time.
+//! A safe skin over the CUDA driver, which is loaded at run time.
+//!
+//! Everything starts from [`Gpu::get`], which fails with a plain error on a machine without a driver. All work happens
+//! in a card's primary context, the one that PyTorch and the CUDA runtime use, so their memory and streams are valid
+//! here. No call changes which context is current for its caller.
+
+mod error;
+mod function;
+mod gpu;
+mod memory;
+mod stream;
+mod tensor_map;
+
+pub use error::Error;
+pub use function::{Function, Launch};
+pub use gpu::{Gpu, Properties};
+pub use memory::Memory;
+pub use stream::{Event, Stream};
+pub use tensor_map::{TensorElement, TensorMap};
