@@ -21,7 +21,7 @@ impl From<warploom_ptx::ParseError> for LoadError {
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
-    /// Where it happened; for a deadlock, the first of `blocked`. `None` if no thread is to blame.
+    /// Where it happened; for a deadlock, the likeliest cause among `blocked`. `None` if no thread is to blame.
     pub site: Option<Box<Site>>,
     /// For a deadlock, every warp of one stuck block that has not exited.
     pub blocked: Vec<BlockedWarp>,

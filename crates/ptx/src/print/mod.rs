@@ -56,7 +56,7 @@ impl Text {
         match value {
             // Its magnitude is no signed literal.
             i64::MIN => self.str("0x8000000000000000"),
-            ..0 => self.str("-").uint(value.unsigned_abs()),
+            _ if value < 0 => self.str("-").uint(value.unsigned_abs()),
             _ => self.uint(value.unsigned_abs()),
         }
     }
@@ -271,7 +271,7 @@ impl Print for Label {
 impl Print for Operand {
     fn print(&self, p: &mut Printer<'_>) {
         match *self {
-            Operand::Reg(reg) => return reg.print(p),
+            Operand::Reg(reg) => p.out.str(reg.class().prefix()).uint(reg.index()),
             Operand::Int(value) => p.out.int(value),
             Operand::F32(bits) => p.out.str("0f").hex(bits.into(), 8),
             Operand::F64(bits) => p.out.str("0d").hex(bits, 16),

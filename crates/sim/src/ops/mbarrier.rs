@@ -1,0 +1,249 @@
+//! mbarriers, and the asynchronous work that completes on them.
+//!
+//! Work that is bound for an mbarrier stays in flight until a wait on that very barrier fails.
+
+use rustc_hash::FxHashMap;
+use warploom_ptx::{Mbarrier, MbarrierOp, Operand, Reg, Space, Ty};
+
+use super::cp_async;
+use super::tma::Transfer;
+use crate::cluster::Block;
+use crate::decode::{Decoded, Decoder, Pointer};
+use crate::lanes::{Mask, Slot, each, first};
+use crate::memory::{SharedPlace, check_alignment, spoil};
+use crate::program::Action;
+use crate::warp::{Context, Origin, Step, fault};
+use crate::{FaultKind, Wait};
+
+/// Arrival counts and byte counts have 20 bits.
+const MAX_COUNT: i64 = (1 << 20) - 1;
+
+/// What an mbarrier's eight bytes hold, so that overwriting them is noticed. The state itself is kept aside.
+const MARK: [u8; 8] = *b"mbarrier";
+
+/// The mbarriers of one block, by offset, and the work on its way to them.
+#[derive(Default)]
+pub(crate) struct Mbarriers {
+    states: FxHashMap<u32, State>,
+    inbound: Vec<Inbound>,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    expected: i64,
+    pending: i64,
+    /// Negative when bytes land before they are expected.
+    bytes: i64,
+    /// Of the phase that is under way.
+    parity: u32,
+}
+
+struct Inbound {
+    mbar: u32,
+    origin: Origin,
+    delivery: Delivery,
+}
+
+pub(super) enum Delivery {
+    Bulk(Transfer),
+    Bytes {
+        offset: u32,
+        data: Vec<u8>,
+    },
+    /// An arrival, once the issuing thread's `cp.async` copies numbered below this have finished.
+    ArrivalAfterCopies(u64),
+}
+
+impl State {
+    /// Takes `arrivals` off the pending count and adds `bytes` to those expected. Returns the parity before.
+    fn update(&mut self, arrivals: i64, bytes: i64) -> Step<u32> {
+        if arrivals > self.pending {
+            let State { expected, pending, bytes, .. } = *self;
+            let message = format!(
+                "{arrivals} more arrivals on an mbarrier whose phase lacks {pending} of its {expected}, and {bytes} bytes"
+            );
+            return fault(FaultKind::Barrier, message);
+        }
+        (self.pending, self.bytes) = (self.pending - arrivals, self.bytes + bytes);
+        if self.bytes.abs() > MAX_COUNT || self.pending > MAX_COUNT {
+            return fault(FaultKind::Barrier, "an mbarrier's count has left its 20 bits");
+        }
+        let parity = self.parity;
+        if self.pending == 0 && self.bytes == 0 {
+            (self.pending, self.parity) = (self.expected, parity ^ 1);
+        }
+        Ok(parity)
+    }
+}
+
+fn state(block: &mut Block, offset: u32) -> Step<&mut State> {
+    check_alignment(offset.into(), 8, "an mbarrier")?;
+    let is_marked = block.shared.range(offset, 8)? == MARK;
+    match block.mbarriers.states.get_mut(&offset) {
+        Some(state) if is_marked => Ok(state),
+        Some(_) => fault(FaultKind::Barrier, "the mbarrier's memory has been overwritten"),
+        None => fault(FaultKind::Barrier, "the mbarrier has not been initialized"),
+    }
+}
+
+/// Adds one to the arrivals that the current phase needs.
+pub(super) fn expect_arrival(block: &mut Block, offset: u32) -> Step {
+    state(block, offset)?.update(-1, 0).map(drop)
+}
+
+/// The places of an asynchronous write and of its mbarrier, which must be in one block.
+pub(super) fn destination(cx: &Context<'_>, data: u64, mbar: u64) -> Step<(SharedPlace, SharedPlace)> {
+    let (data, mbar) = (cx.shared_place(Space::SharedCluster, data)?, cx.shared_place(Space::SharedCluster, mbar)?);
+    if data.rank != mbar.rank {
+        return fault(FaultKind::IllegalInstruction, "the destination and its mbarrier are in different blocks");
+    }
+    Ok((data, mbar))
+}
+
+/// Starts work that will complete on `mbar`.
+pub(super) fn send(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, delivery: Delivery) -> Step {
+    let origin = cx.origin(lane);
+    let block = &mut cx.blocks[mbar.rank];
+    state(block, mbar.offset)?;
+    block.mbarriers.inbound.push(Inbound { mbar: mbar.offset, origin, delivery });
+    cx.device.progress += 1;
+    Ok(())
+}
+
+/// Finishes the work bound for a barrier, oldest first, until its phase completes. Returns whether there was any.
+fn deliver(block: &mut Block, mbar: u32) -> Step<bool> {
+    let (mut inbound, mut outcome, mut is_open) = (std::mem::take(&mut block.mbarriers.inbound), Ok(false), true);
+    inbound.retain(|item| {
+        if !is_open || item.mbar != mbar {
+            return true;
+        }
+        let completed = finish(block, item).map_err(|stop| stop.at(item.origin));
+        is_open = matches!(completed, Ok(false));
+        outcome = completed.map(|_| true);
+        false
+    });
+    block.mbarriers.inbound = inbound;
+    outcome
+}
+
+/// Returns whether this completed the phase.
+fn finish(block: &mut Block, Inbound { mbar, origin, delivery }: &Inbound) -> Step<bool> {
+    let (arrivals, bytes) = match delivery {
+        Delivery::Bulk(transfer) => (0, transfer.load(&mut block.shared)?),
+        Delivery::Bytes { offset, data } => {
+            block.shared.range(*offset, data.len() as u64)?.copy_from_slice(data);
+            (0, data.len() as u32)
+        }
+        Delivery::ArrivalAfterCopies(before) => {
+            cp_async::finish_before(block, origin.warp, origin.lane, *before);
+            (1, 0)
+        }
+    };
+    let state = state(block, *mbar)?;
+    Ok(state.update(arrivals, -i64::from(bytes))? != state.parity)
+}
+
+/// A write that lands after its block has gone corrupts whichever block has the memory next.
+pub(super) fn check_nothing_inbound(block: &Block) -> Step {
+    match block.mbarriers.inbound.iter().find(|item| !matches!(item.delivery, Delivery::ArrivalAfterCopies(_))) {
+        Some(item) => fault(FaultKind::Barrier, "a block exited without waiting for this copy into its shared memory")
+            .map_err(|stop| stop.at(item.origin)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn decode(dec: &mut Decoder, &Mbarrier { op, space, addr, .. }: &Mbarrier) -> Decoded<Action> {
+    let (at, zero, one) = (dec.pointer(addr)?, Operand::Int(0), Operand::Int(1));
+    match op {
+        MbarrierOp::Init { count } => {
+            let count = dec.source(count, Ty::U32)?;
+            Ok(per_lane(space, at, move |cx, lane, place| {
+                let expected = i64::from(cx.warp.regs.row(count)[lane]);
+                if !(1..=MAX_COUNT).contains(&expected) {
+                    return fault(FaultKind::Barrier, format!("an mbarrier cannot expect {expected} arrivals"));
+                }
+                check_alignment(place.offset.into(), 8, "an mbarrier")?;
+                let block = &mut cx.blocks[place.rank];
+                block.shared.range(place.offset, 8)?.copy_from_slice(&MARK);
+                block.mbarriers.states.insert(place.offset, State { expected, pending: expected, bytes: 0, parity: 0 });
+                Ok(())
+            }))
+        }
+        MbarrierOp::Inval => Ok(per_lane(space, at, |cx, _, place| {
+            let block = &mut cx.blocks[place.rank];
+            spoil(block.shared.range(place.offset, 8)?);
+            block.mbarriers.states.remove(&place.offset);
+            Ok(())
+        })),
+        MbarrierOp::Arrive { state, count } => update(dec, space, at, state, count.unwrap_or(one), zero),
+        MbarrierOp::ArriveExpectTx { state, bytes } => update(dec, space, at, state, one, bytes),
+        MbarrierOp::ExpectTx { bytes } => update(dec, space, at, None, zero, bytes),
+        // The token of a phase is its parity, so both kinds of wait are one.
+        MbarrierOp::TryWaitParity { d, parity: phase, .. }
+        | MbarrierOp::TestWaitParity { d, parity: phase }
+        | MbarrierOp::TryWait { d, state: phase, .. }
+        | MbarrierOp::TestWait { d, state: phase } => {
+            let (d, phase) = (dec.result(d, Ty::Pred)?, dec.source(phase, Ty::U32)?);
+            Ok(Action::effect(move |cx, lanes| test(cx, space, at, phase, d, lanes)))
+        }
+    }
+}
+
+fn per_lane(
+    space: Space,
+    at: Pointer,
+    f: impl Fn(&mut Context<'_>, usize, SharedPlace) -> Step + Send + Sync + 'static,
+) -> Action {
+    Action::effect(move |cx, lanes| {
+        cx.device.progress += 1;
+        cx.for_each_lane(lanes, |cx, lane| f(cx, lane, cx.shared_place(space, at.get(&cx.warp.regs, lane))?))
+    })
+}
+
+fn update(
+    dec: &mut Decoder,
+    space: Space,
+    at: Pointer,
+    token: Option<Reg>,
+    arrivals: Operand,
+    bytes: Operand,
+) -> Decoded<Action> {
+    let token = dec.optional_result(token, Ty::B64)?;
+    let (arrivals, bytes) = (dec.source(arrivals, Ty::U32)?, dec.source(bytes, Ty::U32)?);
+    Ok(per_lane(space, at, move |cx, lane, place| {
+        let (state, regs) = (state(&mut cx.blocks[place.rank], place.offset)?, &mut cx.warp.regs);
+        let parity = state.update(regs.row(arrivals)[lane].into(), regs.row(bytes)[lane].into())?;
+        regs.set(token, lane, parity.into());
+        Ok(())
+    }))
+}
+
+fn test(cx: &mut Context<'_>, space: Space, at: Pointer, phase: Slot, d: Slot, lanes: Mask) -> Step {
+    let (addresses, phases) = (at.all(&cx.warp.regs), *cx.warp.regs.row(phase));
+    let (mut rest, mut passed) = (lanes, 0);
+    while rest != 0 {
+        // Lanes that ask the same question get the same answer, or a warp would split at every wait.
+        let lane = first(rest);
+        let same = |other: &usize| (addresses[*other], phases[*other]) == (addresses[lane], phases[lane]);
+        let team = each(rest).filter(same).fold(0, |team, lane| team | 1 << lane);
+        if has_completed(cx, space, addresses[lane], phases[lane] & 1).map_err(|stop| stop.in_lane(lane))? {
+            passed |= team;
+        }
+        rest &= !team;
+    }
+    cx.warp.regs.set_pred(d, passed, lanes);
+    Ok(())
+}
+
+fn has_completed(cx: &mut Context<'_>, space: Space, address: u64, parity: u32) -> Step<bool> {
+    let SharedPlace { rank, offset } = cx.shared_place(space, address)?;
+    if rank != cx.warp.rank {
+        return fault(FaultKind::Barrier, "a wait on an mbarrier of another block");
+    }
+    if state(cx.block(), offset)?.parity != parity {
+        return Ok(true);
+    }
+    cx.device.progress += u64::from(deliver(cx.block(), offset)?);
+    cx.poll(Wait::Mbarrier { offset: offset as i32 - cx.device.dynamic_shared as i32, parity });
+    Ok(false)
+}
