@@ -1,4 +1,4 @@
-//! A resident cluster of blocks: how it starts, takes its turns and ends. A launch without clusters has clusters of one.
+//! A resident cluster of blocks: how it starts, takes its turns and ends. An ordinary launch has clusters of one.
 
 use std::hash::{Hash, Hasher};
 

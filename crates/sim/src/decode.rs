@@ -75,7 +75,8 @@ pub(crate) struct Decoder {
 impl Decoder {
     pub fn new(module: &Module, entry: &Entry) -> Decoded<Decoder> {
         let mut decoder = Decoder {
-            frame: Frame { rows: 2, preds: 2, dynamic_shared: SHARED_START, ..Frame::default() },
+            // The first rows and predicates are those that `Slot` names.
+            frame: Frame { rows: 2, preds: 3, dynamic_shared: SHARED_START, ..Frame::default() },
             registers: FxHashMap::default(),
             presets: FxHashMap::default(),
             symbols: FxHashMap::default(),

@@ -44,6 +44,7 @@ impl Slot {
     pub const DISCARD: Slot = Slot { low: Slot::DISCARD_ROW, high: Slot::DISCARD_ROW };
     pub const FALSE: Slot = Slot { low: 0, high: 0 };
     pub const TRUE: Slot = Slot { low: 1, high: 0 };
+    pub const SCRATCH_PRED: Slot = Slot { low: 2, high: 0 };
 }
 
 #[derive(Default, Hash)]

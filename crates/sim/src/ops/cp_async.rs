@@ -8,7 +8,7 @@ use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder};
 use crate::groups::Groups;
 use crate::lanes::{Mask, each};
-use crate::memory::{Intent, spoil};
+use crate::memory::{Intent, check_alignment, spoil};
 use crate::program::Action;
 use crate::warp::{Context, fault};
 
@@ -69,7 +69,7 @@ pub(super) fn copy(
             if read[lane] > bytes {
                 return fault(FaultKind::IllegalInstruction, format!("a copy of {bytes} bytes reads {}", read[lane]));
             } else if read[lane] > 0 {
-                crate::memory::check_alignment(address, bytes.into(), "the access")?;
+                check_alignment(address, bytes.into(), "the access")?;
                 from[lane] = cx.device.global(address, read[lane].into(), Intent::Read)?;
             }
             Ok(())

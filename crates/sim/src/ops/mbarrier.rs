@@ -60,7 +60,7 @@ impl State {
         if arrivals > self.pending {
             let State { expected, pending, bytes, .. } = *self;
             let message = format!(
-                "{arrivals} more arrivals on an mbarrier whose phase lacks {pending} of its {expected}, and {bytes} bytes"
+                "{arrivals} more arrivals on an mbarrier that awaits {pending} of {expected}, and {bytes} bytes"
             );
             return fault(FaultKind::Barrier, message);
         }

@@ -23,7 +23,7 @@ pub(crate) use wgmma::{PendingWgmma, WgmmaTally};
 
 use crate::FaultKind;
 use crate::cluster::Block;
-use crate::decode::{Decoded, Decoder};
+use crate::decode::{Decoded, Decoder, unsupported};
 use crate::lanes::{Slot, first, map};
 use crate::program::Action;
 use crate::warp::{Step, fault};
@@ -71,27 +71,29 @@ fn arith(dec: &mut Decoder, instr: &Arith) -> Decoded<Action> {
         Arith::Bfi { ty, d, insert, base, pos, len } => integer::bfi(dec, ty, d, [insert, base, pos, len]),
         Arith::Lop3 { d, a, b, c, table } => integer::lop3(dec, d, [a, b, c], table),
         Arith::Setp { cmp, ty, ftz, d, a, b, combine } => {
-            let slots = [dec.result(d, Ty::Pred)?, dec.source(a, ty)?, dec.source(b, ty)?, Slot::ZERO];
+            let d = dec.result(d, Ty::Pred)?;
+            // The predicate to combine with may be `d` itself, so the comparison must not land there first.
+            let holds = if combine.is_some() { Slot::SCRATCH_PRED } else { d };
+            let slots = [holds, dec.source(a, ty)?, dec.source(b, ty)?, Slot::ZERO];
             let compare =
                 if ty.is_float() { float::setp(cmp, ty, ftz, slots)? } else { integer::setp(cmp, ty, slots)? };
-            let (Some((op, p)), Action::Compute(_)) = (combine, &compare) else { return Ok(compare) };
-            let p = dec.guard(p)?;
-            Ok(Action::compute(move |regs, lanes| {
-                // `p` may be the result's own register.
-                let other = p.lanes(regs);
-                if let Action::Compute(compare) = &compare {
-                    compare(regs, lanes);
+            match (combine, compare) {
+                (Some((op, p)), Action::Compute(compare)) => {
+                    let p = dec.guard(p)?;
+                    Ok(Action::compute(move |regs, lanes| {
+                        compare(regs, lanes);
+                        let combined = match op {
+                            BoolOp::And => regs.pred(holds) & p.lanes(regs),
+                            BoolOp::Or => regs.pred(holds) | p.lanes(regs),
+                            BoolOp::Xor => regs.pred(holds) ^ p.lanes(regs),
+                        };
+                        regs.set_pred(d, combined, lanes);
+                    }))
                 }
-                let holds = regs.pred(slots[0]);
-                let combined = match op {
-                    BoolOp::And => holds & other,
-                    BoolOp::Or => holds | other,
-                    BoolOp::Xor => holds ^ other,
-                };
-                regs.set_pred(slots[0], combined, lanes);
-            }))
+                (_, compare) => Ok(compare),
+            }
         }
-        Arith::Selp { ty: Ty::Pred, .. } => crate::decode::unsupported(),
+        Arith::Selp { ty: Ty::Pred, .. } => unsupported(),
         Arith::Selp { ty, d, a, b, p } => {
             let slots = [dec.result(d, ty)?, dec.source(a, ty)?, dec.source(b, ty)?, dec.source(p, Ty::Pred)?];
             Ok(match ty.bits() {

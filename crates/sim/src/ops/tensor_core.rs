@@ -94,22 +94,26 @@ impl Product {
     }
 }
 
-/// The 16 sums of each of 8 columns.
+/// The 16 sums of each of 8 columns. No input has more than 11 significant bits, so products need no fusing.
 #[inline(always)]
 fn multiply(by_k: &[[f32; 16]], columns: &[[f32; 32]; 8]) -> [[f32; 16]; 8] {
-    let mut sums = [[0f32; 16]; 8];
-    // Four columns at a time fit the host's vector registers.
-    for (sums, columns) in sums.as_chunks_mut::<4>().0.iter_mut().zip(columns.as_chunks::<4>().0) {
-        let mut partial = [[0f32; 16]; 4];
-        for (k, a) in by_k.iter().enumerate() {
-            for (partial, column) in partial.iter_mut().zip(columns) {
-                let b = column[k & 31];
-                for (sum, a) in partial.iter_mut().zip(a) {
-                    *sum = a.mul_add(b, *sum);
-                }
-            }
+    #[inline(always)]
+    fn add_scaled(sums: &mut [f32; 16], a: &[f32; 16], b: f32) {
+        for row in 0..16 {
+            sums[row] += a[row] * b;
         }
-        *sums = partial;
+    }
+    let mut sums = [[0f32; 16]; 8];
+    // Four columns at a time fit the host's vector registers, and stay there only if each is a variable of its own.
+    for (sums, [b0, b1, b2, b3]) in sums.as_chunks_mut::<4>().0.iter_mut().zip(columns.as_chunks().0) {
+        let [mut s0, mut s1, mut s2, mut s3] = [[0f32; 16]; 4];
+        for (k, a) in by_k.iter().enumerate() {
+            add_scaled(&mut s0, a, b0[k & 31]);
+            add_scaled(&mut s1, a, b1[k & 31]);
+            add_scaled(&mut s2, a, b2[k & 31]);
+            add_scaled(&mut s3, a, b3[k & 31]);
+        }
+        *sums = [s0, s1, s2, s3];
     }
     sums
 }

@@ -108,7 +108,8 @@ fn wgmma(transposed: u32, then: &str) -> Result<Vec<u32>, warploom_sim::Fault> {
         st.shared.b32 [%r0], %r1; fence.proxy.async; bar.sync 0;
         shr.u32 %r1, %smem, 4; or.b32 %r1, %r1, 0x180000; mov.b64 %rd0, {{%r1, 8}}; mov.b32 %r2, 0x3C003C00;
         wgmma.fence.sync.aligned;
-        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r4, %r5, %r6, %r7}}, {{%r2, %r2, %r2, %r2}}, %rd0, 0, 1, 1, {transposed};
+        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {{%r4, %r5, %r6, %r7}},
+            {{%r2, %r2, %r2, %r2}}, %rd0, 0, 1, 1, {transposed};
         wgmma.commit_group.sync.aligned; {then} st.global.b32 [%mine], %r7;"
     ))
 }
