@@ -10,7 +10,8 @@ usage: cargo xtask COMMAND
 
   test [PYTEST ARGUMENTS]  install the tools, then run every linter and every test
                            (`--device cuda` runs the kernels on a GPU)
-  develop                  build the Python extension into python/warploom, for use with PYTHONPATH=python";
+  develop [--release]      build the Python extension into python/warploom, for use with PYTHONPATH=python
+                           (`--release` builds what a wheel holds, for benchmarks)";
 
 type Outcome<T = ()> = Result<T, String>;
 
@@ -18,7 +19,8 @@ fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let outcome = match arguments.split_first() {
         Some((command, rest)) if command == "test" => test(rest),
-        Some((command, [])) if command == "develop" => develop(),
+        Some((command, [])) if command == "develop" => develop("develop"),
+        Some((command, [flag])) if command == "develop" && flag == "--release" => develop("release"),
         _ => Err(USAGE.into()),
     };
     match outcome {
@@ -46,16 +48,16 @@ fn test(pytest_arguments: &[String]) -> Outcome {
     // Tests that need ptxas or Triton find them in the environment.
     let environment = python.ancestors().nth(2).unwrap_or(root());
     run(cargo(&["test", "--workspace", "--exclude", "warploom-python"]).env("VIRTUAL_ENV", environment))?;
-    develop()?;
+    develop("develop")?;
     run(module(&["pytest"]).args(pytest_arguments))
 }
 
 /// Builds the extension and puts it in the source tree.
-fn develop() -> Outcome {
-    run(&mut cargo(&["build", "--package", "warploom-python", "--profile", "develop"]))?;
+fn develop(profile: &str) -> Outcome {
+    run(&mut cargo(&["build", "--package", "warploom-python", "--profile", profile]))?;
     let target = root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()));
     let library = format!("{}warploom_python{}", env::consts::DLL_PREFIX, env::consts::DLL_SUFFIX);
-    let built = target.join("develop").join(library);
+    let built = target.join(profile).join(library);
     let package = root().join("python/warploom");
     let placed = package.join(if cfg!(windows) { "_native.pyd" } else { "_native.abi3.so" });
     // Overwriting a library would crash the processes that have it mapped; a rename leaves them the old one.

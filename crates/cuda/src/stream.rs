@@ -10,7 +10,7 @@ use crate::Gpu;
 use crate::error::{Error, call};
 
 /// A queue of work on a GPU. The default is the card's default stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stream(usize);
 
 impl Stream {

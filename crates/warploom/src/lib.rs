@@ -1,1 +1,64 @@
-//! A GPU kernel compiler: compile, specialize and launch kernels.
+//! Compiles GPU kernels written in Python syntax, and runs them on a GPU or on a simulator. It needs no Python, no
+//! CUDA toolkit, and for the simulator no driver.
+//!
+//! A [`Kernel`] compiles on its first launch, and again for each new combination of argument types and constants. It
+//! runs where its tensors are.
+//!
+//! ```
+//! use warploom::{Buffer, DType, Device, Kernel, Options};
+//!
+//! let source = "
+//! import warploom as wl
+//! import warploom.language as tl
+//!
+//! @wl.jit
+//! def scale(x, factor, n, BLOCK: tl.constexpr):
+//!     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+//!     tl.store(x + i, factor * tl.load(x + i, mask=i < n), mask=i < n)
+//! ";
+//! let scale = Kernel::from_source("scale.py", source, "scale")?;
+//! let x = Buffer::new(Device::best(), DType::F32, &[1.0f32, 2.0, 3.0])?;
+//! // SAFETY: the kernel touches only the first three elements of `x`.
+//! unsafe { scale.launch([1, 1, 1], &[(&x).into(), 2.0.into(), 3.into(), 128.into()], &Options::default())? };
+//! assert_eq!(x.read::<f32>()?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), warploom::Error>(())
+//! ```
+//!
+//! `WARPLOOM_TARGET` names the architecture to compile for, and `WARPLOOM_DUMP` a folder for the IR after each pass.
+
+mod arg;
+mod buffer;
+mod call;
+mod compile;
+mod device;
+mod error;
+mod fault;
+mod gpu;
+mod kernel;
+mod launch;
+mod options;
+mod simulator;
+mod tensor_map;
+mod variants;
+
+pub use arg::{Arg, Descriptor, Tensor};
+pub use buffer::{Buffer, Plain};
+pub use compile::CompiledKernel;
+pub use device::Device;
+pub use error::{CompilationError, Error, KernelFault, OutOfResources};
+pub use gpu::Usage;
+pub use kernel::Kernel;
+pub use options::Options;
+pub use warploom_cuda::Stream;
+pub use warploom_ir::{DType, Padding};
+
+/// The steps of a launch, for bindings that convert their own language's values. This is not a stable interface.
+#[doc(hidden)]
+pub mod binding {
+    pub use crate::call::{Call, Rule};
+    pub use crate::compile::Draft;
+    pub use crate::device::{DeviceFacts, facts, target};
+    pub use crate::error::contain;
+    pub use crate::launch::{Launch, launch};
+    pub use crate::variants::Variants;
+}

@@ -1,0 +1,102 @@
+//! Memory that a Rust program owns, on either kind of device.
+
+use std::cell::UnsafeCell;
+use std::{ptr, slice};
+
+use warploom_cuda::{Gpu, Memory};
+
+use crate::{DType, Device, Error, Tensor};
+
+/// An array of one dtype on one device.
+#[derive(Debug)]
+pub struct Buffer {
+    device: Device,
+    dtype: DType,
+    len: usize,
+    storage: Storage,
+}
+
+#[derive(Debug)]
+enum Storage {
+    Host(Box<[Line]>),
+    Gpu(Memory),
+}
+
+/// Host memory is aligned as a GPU's is, so that both compile the same variants.
+#[derive(Debug)]
+#[repr(align(256))]
+struct Line(#[expect(dead_code, reason = "it is reached through pointers")] UnsafeCell<[u8; 256]>);
+
+// SAFETY: only kernels write to a buffer, and whoever launches one promises that it races with nothing.
+unsafe impl Sync for Line {}
+
+/// The integers and floats. Types that Rust lacks, such as bfloat16, travel as integers of their width.
+pub trait Plain: Copy + Default + sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! plain {
+    ($($ty:ty)*) => {$(
+        impl sealed::Sealed for $ty {}
+        impl Plain for $ty {}
+    )*};
+}
+plain!(u8 u16 u32 u64 i8 i16 i32 i64 f32 f64);
+
+impl Buffer {
+    /// Copies `data` to the device. `T` must have the size of `dtype`.
+    pub fn new<T: Plain>(device: Device, dtype: DType, data: &[T]) -> Result<Self, Error> {
+        same_size::<T>(dtype)?;
+        // SAFETY: a plain number has no padding.
+        let bytes = unsafe { slice::from_raw_parts(data.as_ptr().cast::<u8>(), size_of_val(data)) };
+        let storage = match device {
+            Device::Gpu(ordinal) => Storage::Gpu(Memory::copy_of(Gpu::get(ordinal)?, bytes)?),
+            Device::Simulator => {
+                let line = |chunk: &[u8]| {
+                    let mut line = [0; 256];
+                    line[..chunk.len()].copy_from_slice(chunk);
+                    Line(UnsafeCell::new(line))
+                };
+                Storage::Host(bytes.chunks(size_of::<Line>()).map(line).collect())
+            }
+        };
+        Ok(Self { device, dtype, len: data.len(), storage })
+    }
+
+    /// Waits for the device's launches, then copies the elements out. `T` must have the size of the dtype.
+    pub fn read<T: Plain>(&self) -> Result<Vec<T>, Error> {
+        same_size::<T>(self.dtype)?;
+        let mut data = vec![T::default(); self.len];
+        // SAFETY: any bytes make a plain number.
+        let bytes = unsafe { slice::from_raw_parts_mut(data.as_mut_ptr().cast::<u8>(), size_of_val(&data[..])) };
+        match &self.storage {
+            Storage::Gpu(memory) => memory.read(bytes)?,
+            // SAFETY: the lines are adjacent, and hold at least as many bytes.
+            Storage::Host(lines) => unsafe {
+                ptr::copy_nonoverlapping(lines.as_ptr().cast(), bytes.as_mut_ptr(), bytes.len());
+            },
+        }
+        Ok(data)
+    }
+}
+
+impl<'a> From<&'a Buffer> for Tensor<'a> {
+    fn from(buffer: &'a Buffer) -> Self {
+        let address = match &buffer.storage {
+            Storage::Host(lines) => lines.as_ptr().expose_provenance() as u64,
+            Storage::Gpu(memory) => memory.address(),
+        };
+        let bytes = buffer.len as u64 * u64::from(buffer.dtype.bytes());
+        // SAFETY: the buffer owns these bytes for as long as it is borrowed.
+        unsafe { Self::from_raw(buffer.device, buffer.dtype, address, address..address + bytes) }
+    }
+}
+
+fn same_size<T>(dtype: DType) -> Result<(), Error> {
+    match size_of::<T>() == dtype.bytes() as usize {
+        true => Ok(()),
+        false => Err(Error::Invalid(format!("{dtype} does not have the size of {}", std::any::type_name::<T>()))),
+    }
+}

@@ -1,0 +1,104 @@
+//! Where kernels run, and which target they are compiled for there.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+use std::{env, fmt};
+
+use warploom_compiler::Target;
+use warploom_cuda::{Event, Gpu, Properties, Stream};
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// The simulated GPU, whose memory is the host's.
+    Simulator,
+    /// A CUDA device, by its ordinal.
+    Gpu(usize),
+}
+
+impl Device {
+    /// The first GPU that Warploom can compile for, or else the simulator.
+    pub fn best() -> Self {
+        let mut gpus = Gpu::all().unwrap_or_default().iter().map(|gpu| Self::Gpu(gpu.ordinal()));
+        gpus.find(|&device| target(device).is_ok()).unwrap_or(Self::Simulator)
+    }
+
+    /// The card's model, or "simulator".
+    pub fn name(self) -> Result<String, Error> {
+        Ok(facts(self)?.name)
+    }
+
+    /// Waits for every launch on this device, and reports a fault in any of them.
+    pub fn synchronize(self) -> Result<(), Error> {
+        match self {
+            Self::Simulator => Ok(()),
+            Self::Gpu(ordinal) => Ok(Gpu::get(ordinal)?.synchronize()?),
+        }
+    }
+
+    /// How long the device takes over what `work` launches in the default stream.
+    pub fn time(self, work: impl FnOnce() -> Result<(), Error>) -> Result<Duration, Error> {
+        let Self::Gpu(ordinal) = self else {
+            let start = Instant::now();
+            return work().map(|()| start.elapsed());
+        };
+        let gpu = Gpu::get(ordinal)?;
+        let start = Event::record(gpu, Stream::default())?;
+        work()?;
+        Ok(Event::record(gpu, Stream::default())?.since(&start)?)
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Simulator => f.write_str("the simulator"),
+            Self::Gpu(ordinal) => write!(f, "GPU {ordinal}"),
+        }
+    }
+}
+
+/// What kernels for this device are compiled for. `WARPLOOM_TARGET`, which is read once, overrides it.
+#[inline]
+pub fn target(device: Device) -> Result<Target, Error> {
+    static CHOSEN: OnceLock<Option<Result<Target, String>>> = OnceLock::new();
+    let read = || env::var("WARPLOOM_TARGET").ok().filter(|name| !name.is_empty()).map(|name| name.parse());
+    match (CHOSEN.get_or_init(read), device) {
+        (Some(Ok(target)), _) => Ok(*target),
+        (Some(Err(problem)), _) => Err(Error::Invalid(format!("WARPLOOM_TARGET: {problem}"))),
+        (None, Device::Simulator) => Ok(Target::default()),
+        (None, Device::Gpu(ordinal)) => {
+            let Properties { name, capability: (major, minor), .. } = Gpu::get(ordinal)?.properties();
+            Target::for_capability(*major, *minor).ok_or_else(|| {
+                let targets: Vec<&str> = Target::ALL.iter().map(|target| target.name()).collect();
+                Error::Device(format!(
+                    "{device} ({name}) has compute capability {major}.{minor}, and Warploom compiles only for {}. \
+                     Kernels on host tensors still run, on the simulator",
+                    targets.join(", ")
+                ))
+            })
+        }
+    }
+}
+
+pub type DeviceFacts = Properties;
+
+/// What libraries ask about a device before they choose their tiles.
+pub fn facts(device: Device) -> Result<DeviceFacts, Error> {
+    if let Device::Gpu(ordinal) = device {
+        return Ok(Gpu::get(ordinal)?.properties().clone());
+    }
+    let target = target(device)?;
+    Ok(DeviceFacts {
+        name: "simulator".into(),
+        capability: (target.capability() / 10, target.capability() % 10),
+        multiprocessors: warploom_sim::MULTIPROCESSORS,
+        shared_bytes: target.shared_bytes(),
+        registers_per_block: 64 * 1024,
+        clock_khz: 0,
+        memory_clock_khz: 0,
+        memory_bus_bits: 0,
+    })
+}
