@@ -1,3 +1,61 @@
-"""Warploom: a GPU kernel compiler."""
+"""Warploom compiles GPU kernels written in Python syntax. CUDA tensors run them on the GPU, host ones on a simulator.
 
+The host API is Triton's, and so is the language in `warploom.language`. Roles and pipes, which are here, let the warps
+of a block take different jobs.
+"""
+
+from warploom import backends, compiler, language, runtime, testing, tools
+from warploom._host import cdiv, constexpr_function, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
+from warploom._replace import replace_triton
+from warploom._roles import all_gather, multicast, part, pipe, programs, role, signal, turn, wait
+from warploom.errors import (
+    CompilationError,
+    DeviceError,
+    InternalError,
+    KernelFault,
+    OutOfResources,
+    TritonError,
+    WarploomError,
+)
+from warploom.runtime.autotuner import Config, autotune, heuristics
+from warploom.runtime.jit import JITFunction, KernelInterface, MockTensor, TensorWrapper, jit, reinterpret
+
+__all__ = [
+    "CompilationError",
+    "Config",
+    "DeviceError",
+    "InternalError",
+    "JITFunction",
+    "KernelFault",
+    "KernelInterface",
+    "MockTensor",
+    "OutOfResources",
+    "TensorWrapper",
+    "TritonError",
+    "WarploomError",
+    "all_gather",
+    "autotune",
+    "backends",
+    "cdiv",
+    "compiler",
+    "constexpr_function",
+    "heuristics",
+    "jit",
+    "language",
+    "multicast",
+    "next_power_of_2",
+    "part",
+    "pipe",
+    "programs",
+    "reinterpret",
+    "replace_triton",
+    "role",
+    "runtime",
+    "set_allocator",
+    "signal",
+    "testing",
+    "tools",
+    "turn",
+    "wait",
+]

@@ -1,8 +1,30 @@
 //! The Python binding of Warploom: the module `warploom._native`.
+//!
+//! `kernel[grid](...)` runs no Python code of ours: [`dispatch`] receives the call, [`signature`] sorts its arguments
+//! and options, [`arguments`] converts them, and the `warploom` crate does the rest.
+
+mod arguments;
+mod compiled;
+mod devices;
+mod dispatch;
+mod dlpack;
+mod failure;
+mod outside;
+mod resolve;
+mod signature;
+mod simulate;
+mod tensors;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("__version__", env!("CARGO_PKG_VERSION"))
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("compile_hooks", compiled::hooks(module.py()))?;
+    module.add_class::<dispatch::Dispatcher>()?;
+    module.add_class::<compiled::CompiledKernel>()?;
+    module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
+    module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
+    module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
+    Ok(())
 }

@@ -1,0 +1,5 @@
+"""Where Triton keeps the errors of a launch."""
+
+from warploom.errors import OutOfResources
+
+__all__ = ["OutOfResources"]

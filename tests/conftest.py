@@ -1,0 +1,90 @@
+"""One suite for two devices: the simulator, or with `--device cuda` a GPU. On both, ptxas assembles every kernel."""
+
+import hashlib
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import toolkit
+import warploom
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the tests put their tensors")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simulator: needs the simulator, as a test of a fault does; skipped on a GPU")
+    config.addinivalue_line("markers", "gpu: runs only with --device cuda")
+
+
+def pytest_runtest_setup(item):
+    on_gpu = item.config.getoption("device") == "cuda"
+    if on_gpu and item.get_closest_marker("simulator"):
+        pytest.skip("needs the simulator")
+    if not on_gpu and item.get_closest_marker("gpu"):
+        pytest.skip("needs --device cuda")
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    """The PyTorch device for tensors, which decides where kernels run."""
+    return pytestconfig.getoption("device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache, and the user's cache out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ptxas_accepts_every_kernel():
+    """Assembles in the background, and fails the session at its end, naming the tests."""
+    checks = {}
+
+    def check(ptx):
+        toolkit.assemble(ptx)
+
+    def submit(kernel):
+        ptx = kernel.asm["ptx"]
+        digest = hashlib.sha256(ptx.encode()).digest()
+        if digest not in checks:
+            checks[digest] = (f"{kernel.name}, in {os.environ.get('PYTEST_CURRENT_TEST')}", pool.submit(check, ptx))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        warploom._native.compile_hooks.append(submit)
+        yield
+        warploom._native.compile_hooks.remove(submit)
+    refused = [f"{origin}:\n{outcome.exception()}" for origin, outcome in checks.values() if outcome.exception()]
+    if refused:
+        pytest.fail(f"ptxas refused {len(refused)} of {len(checks)} kernels\n\n" + "\n\n".join(refused[:10]), False)
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a script in a new interpreter, in the test's folder, and returns the finished process."""
+
+    def run(source, *, through=(), arguments=(), check=True, **environment):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(source), encoding="utf-8")
+        path = os.pathsep.join([str(Path(warploom.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+        result = subprocess.run(
+            [sys.executable, *through, script, *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": path.rstrip(os.pathsep)} | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result.returncode == 0 or not check, result.stderr
+        return result
+
+    return run
