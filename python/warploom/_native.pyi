@@ -32,3 +32,11 @@ class Dispatcher:
 
 def default_device() -> int | None: ...
 def device_facts(ordinal: int | None) -> dict[str, Any]: ...
+def _simulate_ptx(
+    ptx: str,
+    grid: tuple[int, int, int],
+    block: tuple[int, int, int],
+    dynamic_shared_bytes: int,
+    params: list[bytes | dict[str, Any]],
+    regions: list[tuple[int, int]],
+) -> None: ...
