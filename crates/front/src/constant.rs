@@ -42,12 +42,20 @@ pub trait Resolver: Any + Send + Sync {
 
     /// The names that it knows, to suggest one for a misspelling.
     fn names(&self) -> Vec<String>;
+
+    /// The default value of one of the function's parameters, if the host has evaluated it already.
+    fn default(&self, _parameter: &str) -> Option<Constant> {
+        None
+    }
 }
 
 /// An object that only the host understands. Its attributes are what it resolves.
 pub trait Object: Resolver {
     /// Calls it at compile time.
     fn call(&self, arguments: &[Constant], keywords: &[(&str, Constant)]) -> Result<Constant, String>;
+
+    /// Its items, if it is a sequence, such as a named tuple.
+    fn items(&self) -> Option<Vec<Constant>>;
 
     /// The host's `==`.
     fn equals(&self, other: &Constant) -> bool;
@@ -82,6 +90,14 @@ pub(crate) const FOREIGN_DTYPES: [(&str, &str); 4] =
 impl Constant {
     /// The dtype with this name, in any of its spellings: `float32` or `fp32`, `int64` or `i64`.
     pub fn dtype_named(name: &str) -> Option<Self> {
+        let name = match name {
+            "bool" | "i1" => "u1",
+            "int" => "i32",
+            "half" => "fp16",
+            "float" => "fp32",
+            "double" => "fp64",
+            other => other,
+        };
         let native = DTYPES.iter().find(|(_, long, short)| name == *long || name == *short);
         let foreign = || FOREIGN_DTYPES.iter().find(|(long, short)| name == *long || name == *short);
         native.map(|&(dtype, ..)| dtype.into()).or_else(|| foreign().map(|(_, own)| Self::ForeignType(own)))

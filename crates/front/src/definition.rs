@@ -1,14 +1,21 @@
 //! One parsed function.
 
+use std::fmt;
 use std::sync::Arc;
 
-use warploom_ir::{DType, SourceFile};
+use warploom_ir::{DType, Diagnostic, SourceFile, Span};
 
-use crate::{Constant, Error, Resolver};
+use crate::parse::{self, Item};
+use crate::{Constant, Error, Resolver, eval, syntax};
 
 /// A parsed function, with the means to resolve the names outside it. Clones are cheap, and equal.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Definition(Arc<SourceFile>);
+#[derive(Clone)]
+pub struct Definition {
+    pub(crate) syntax: Arc<syntax::Function>,
+    pub(crate) resolver: Arc<dyn Resolver>,
+    /// Whether it is part of the language. Users never see its source: what it builds is blamed on their call.
+    pub(crate) in_prelude: bool,
+}
 
 /// One of a function's parameters.
 #[derive(Clone, Debug)]
@@ -27,26 +34,74 @@ pub enum Annotation {
     Scalar(DType),
 }
 
+impl Annotation {
+    /// Reads an annotation from its text, so that it need not be evaluated and may be a string.
+    pub(crate) fn from_text(text: &str) -> Self {
+        if text.contains("constexpr") {
+            return Self::Constexpr;
+        }
+        let text = text.trim_matches(['"', '\'']);
+        match Constant::dtype_named(text.rsplit('.').next().unwrap_or(text)) {
+            Some(Constant::Type(tile)) => Self::Scalar(tile.elem.repr()),
+            _ => Self::None,
+        }
+    }
+}
+
 impl Definition {
-    /// Parses the one function in `source`, which may be indented and decorated.
-    pub fn parse(source: Arc<SourceFile>, _resolver: Arc<dyn Resolver>) -> Result<Self, Error> {
-        Ok(Self(source))
+    /// Parses the first function in `source`, which may be indented and decorated.
+    pub fn parse(source: Arc<SourceFile>, resolver: Arc<dyn Resolver>) -> Result<Self, Error> {
+        match parse::items(&source)?.into_iter().find(|(_, item)| matches!(item, Item::Function(_))) {
+            Some((_, Item::Function(syntax))) => Ok(Self { syntax, resolver, in_prelude: false }),
+            _ => {
+                let diagnostic = Diagnostic::new(Span::default(), "this source defines no function");
+                Err(Error::in_file(&source, diagnostic.advise("write a kernel with `def`")))
+            }
+        }
     }
 
     pub fn name(&self) -> &str {
-        &self.0.path
+        &self.syntax.name
     }
 
     pub fn parameters(&self) -> &[Parameter] {
-        &[]
+        &self.syntax.parameters
     }
 
     pub fn source(&self) -> &Arc<SourceFile> {
-        &self.0
+        &self.syntax.source
+    }
+
+    /// The same function, equal to this one, with another resolver.
+    pub fn with_resolver(&self, resolver: Arc<dyn Resolver>) -> Self {
+        Self { resolver, ..self.clone() }
+    }
+
+    /// What answers for its outside names.
+    pub fn resolver(&self) -> &dyn Resolver {
+        &*self.resolver
     }
 
     /// The default value of the `index`-th parameter, if it has one.
-    pub fn default(&self, _index: usize) -> Result<Option<Constant>, Error> {
-        Ok(None)
+    pub fn default(&self, index: usize) -> Result<Option<Constant>, Error> {
+        self.syntax.defaults.get(index).and_then(Option::as_ref).map(|value| eval::constant(self, value)).transpose()
+    }
+
+    pub(crate) fn is_decorated(&self, word: &str) -> bool {
+        self.syntax.decorators.iter().any(|decorator| decorator == word)
+    }
+}
+
+impl PartialEq for Definition {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.syntax, &other.syntax)
+    }
+}
+
+impl Eq for Definition {}
+
+impl fmt::Debug for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<function {}>", self.name())
     }
 }

@@ -4,11 +4,18 @@
 //! from a source file. [`build`] runs a definition at compile time on given [`Argument`]s: whatever is constant is
 //! computed, whatever is not becomes an instruction, helpers are inlined, and code that is not reached is never read.
 
+mod builtins;
 mod constant;
 mod definition;
 mod error;
+mod eval;
+mod limits;
 mod module;
 mod names;
+mod number;
+mod parse;
+mod prelude;
+mod syntax;
 
 use warploom_ir::{DType, Elem, Function, Padding, Shape};
 
@@ -25,10 +32,17 @@ pub use names::{Builtin, Namespace};
 pub enum Argument {
     Constant(Constant),
     /// A scalar or a pointer: one param. `divisor` is a power of two that divides the integer or the address.
-    Value { elem: Elem, divisor: u32 },
+    Value {
+        elem: Elem,
+        divisor: u32,
+    },
     /// A tensor descriptor. Its params are the base pointer, which has the argument's name, then an `int32` extent for
     /// each axis of `block`, then an `int64` stride for each.
-    Descriptor { dtype: DType, block: Shape, padding: Padding },
+    Descriptor {
+        dtype: DType,
+        block: Shape,
+        padding: Padding,
+    },
     Tuple(Vec<Argument>),
 }
 
@@ -54,6 +68,5 @@ impl Default for Options {
 
 /// Builds the IR of a kernel. There is one argument for each parameter; trailing ones with defaults may be left out.
 pub fn build(definition: &Definition, arguments: &[Argument], options: &Options) -> Result<Function, Error> {
-    let _ = (arguments, options);
-    Ok(Function::new(definition.name()))
+    eval::kernel(definition, arguments, options)
 }

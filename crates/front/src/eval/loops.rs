@@ -1,0 +1,212 @@
+//! Loops. One over a tuple or a `static_range` is unrolled; the others become an `Op::Loop`.
+//!
+//! A run-time loop starts by carrying every variable that its body might assign to. Those that turn out not to change,
+//! because the assignment is in a branch that is never compiled, are dropped again.
+
+use warploom_ir::{Block, DType, Inst, LoopKind, Op, Span, Tile, Value};
+
+use super::branch::Condition;
+use super::frame::{Local, Scope};
+use super::stmt::Flow;
+use super::{Builder, Range, Val};
+use crate::error::{Fallible, Mistake};
+use crate::syntax::{Body, Expr, Extent, Name};
+
+/// What a run-time loop repeats.
+struct Trip<'a> {
+    /// The types of the loop's items, and what they are assigned to.
+    items: Option<(&'a Expr, Vec<Tile>)>,
+    body: &'a Body,
+    /// The test of a `while`, and its value on entry.
+    test: Option<(&'a Expr, Value)>,
+}
+
+impl Builder {
+    pub(super) fn for_loop(&mut self, at: Extent, target: &Expr, over: &Expr, body: &Body) -> Fallible<Flow> {
+        let (kind, items) = match self.eval(over)? {
+            Val::Range(range) if !range.unrolled => self.counted(&range)?,
+            Val::Programs => (LoopKind::Programs, vec![Tile::scalar(DType::I32)]),
+            Val::Pipe(pipe) => (LoopKind::Pipe(pipe), self.popped_fields(pipe)?),
+            over @ (Val::Range(_) | Val::Tuple(_)) => return self.unrolled(target, &over, body),
+            other => {
+                let mistake = self.error(format!("cannot loop over {}", self.describe(&other)));
+                return Err(mistake.advise("a `for` runs over a range, a tuple, a pipe or `wl.programs()`"));
+            }
+        };
+        let index = if let LoopKind::Range { start, .. } = kind { Some(self.function.dtype(start)) } else { None };
+        self.blame(at);
+        let span = self.span;
+        target.each_target(&mut |name| self.frame.locals[name] = Local::Unset);
+        self.repeat(kind, &Trip { items: Some((target, items)), body, test: None })?;
+        let after = index.map_or(Local::Gone(Scope::Loop, span), Local::Spent);
+        target.each_target(&mut |name| self.frame.locals[name] = after.clone());
+        Ok(Flow::Next)
+    }
+
+    pub(super) fn while_loop(&mut self, at: Extent, test: &Expr, body: &Body) -> Fallible<()> {
+        let first = self.loop_condition(test)?;
+        if self.splat_bits(first) == Some(0) {
+            return Ok(());
+        }
+        self.blame(at);
+        self.repeat(LoopKind::While, &Trip { items: None, body, test: Some((test, first)) })
+    }
+
+    fn loop_condition(&mut self, test: &Expr) -> Fallible<Value> {
+        match self.condition(test)? {
+            Condition::Known(holds) => Ok(self.splat(holds.into(), Tile::scalar(DType::Bool))),
+            Condition::Runtime(cond) if self.tile(cond).is_scalar() => Ok(cond),
+            Condition::Runtime(_) => Err(self.error("the number of trips cannot differ from one element to another")),
+        }
+    }
+
+    fn unrolled(&mut self, target: &Expr, over: &Val, body: &Body) -> Fallible<Flow> {
+        for item in self.sequence(over)? {
+            self.step()?;
+            self.assign(target, item)?;
+            match self.run(&body.stmts)? {
+                Flow::Next => {}
+                Flow::Returned { when: Some(_), span, .. } => {
+                    return Err(Mistake::new(span, "cannot return from inside a loop on a run-time condition")
+                        .advise("put the statements that it would skip under an `if`"));
+                }
+                returned => return Ok(returned),
+            }
+        }
+        Ok(Flow::Next)
+    }
+
+    /// The index has the common type of the three bounds.
+    fn counted(&mut self, range: &Range) -> Fallible<(LoopKind, Vec<Tile>)> {
+        let mut args = range.bounds.clone().map(|bound| self.arg(bound));
+        let mut dtype = DType::Bool;
+        for arg in &mut args {
+            let bound = self.tensor(arg)?;
+            if self.function.dtype(bound).is_float() {
+                return Err(self.expected(arg, "an integer scalar").advise("divide with `//` or `tl.cdiv`, not `/`"));
+            }
+            dtype = self.common_type(dtype, self.number_type(bound)?, false)?;
+            arg.val = bound.into();
+        }
+        // An unsigned index cannot count down.
+        if matches!(range.bounds[2], Val::Const(crate::Constant::Int(..0))) && !dtype.is_signed() {
+            dtype = DType::I64;
+        }
+        let [start, end, step] = args.each_ref().map(|arg| self.scalar_int(arg, dtype));
+        Ok((LoopKind::Range { start: start?, end: end?, step: step? }, vec![Tile::scalar(dtype)]))
+    }
+
+    fn repeat(&mut self, kind: LoopKind, trip: &Trip<'_>) -> Fallible<()> {
+        let span = self.span;
+        let mut before = self.frame.locals.clone();
+        let (carried, mut block, after) = loop {
+            let assigned = trip.body.assigned.iter();
+            let carried: Vec<(Name, Val)> =
+                assigned.filter_map(|&name| Some((name, before[name].value()?.clone()))).collect();
+            let block = self.trip(trip, &carried)?;
+            let after = std::mem::replace(&mut self.frame.locals, before.clone());
+            // A constant that the body changes, such as an argument that equals 1, must start as a run-time value.
+            let mut again = false;
+            for (name, start) in &carried {
+                if after[*name].value().is_some_and(|end| !self.same_type(start, end)) {
+                    let decayed = self.decay(start.clone())?;
+                    again |= decayed != *start;
+                    before[*name] = Local::Bound(decayed);
+                }
+            }
+            self.frame.locals.clone_from(&before);
+            if !again {
+                break (carried, block, after);
+            }
+        };
+
+        let mut inits = Vec::from_iter(trip.test.map(|(_, first)| first));
+        for (name, start) in &carried {
+            inits.extend(start.leaves());
+            match after[*name].value() {
+                Some(end) => block.yields.extend(self.carried_on(*name, start, end, span)?.leaves()),
+                None => block.yields.extend(start.leaves()),
+            }
+        }
+        let finals = self.append_loop(kind, inits, block, span);
+        let mut finals = &finals[usize::from(trip.test.is_some())..];
+        for (name, start) in &carried {
+            let end = self.rebuild(start, &mut finals)?;
+            self.frame.locals[*name] =
+                if after[*name].value().is_some() { Local::Bound(end) } else { after[*name].clone() };
+        }
+        for (local, inside) in self.frame.locals.iter_mut().zip(after) {
+            if matches!(local, Local::Unset) && !matches!(inside, Local::Unset) {
+                *local = Local::Gone(Scope::Loop, span);
+            }
+        }
+        Ok(())
+    }
+
+    /// Builds the body. The only yield so far is the next value of a `while`'s test.
+    fn trip(&mut self, trip: &Trip<'_>, carried: &[(Name, Val)]) -> Fallible<Block> {
+        let (insts, (args, yields)) = self.nested(|this| {
+            this.context.in_loop = Some(this.span);
+            let mut args = Vec::new();
+            if let Some((_, tiles)) = &trip.items {
+                args.extend(tiles.iter().map(|tile| this.function.new_value(tile.clone())));
+            }
+            let item = Val::one_or_many(&args);
+            args.extend(trip.test.map(|_| this.function.new_value(DType::Bool)));
+            for (name, start) in carried {
+                let leaves = start.leaves().into_iter().map(|leaf| this.function.new_value(this.tile(leaf).clone()));
+                let leaves: Vec<Value> = leaves.collect();
+                this.frame.locals[*name] = Local::Bound(this.rebuild(start, &mut &leaves[..])?);
+                args.extend(leaves);
+            }
+            if let Some((target, _)) = trip.items {
+                this.assign(target, item)?;
+            }
+            this.run_to_end(&trip.body.stmts, "a loop")?;
+            Ok((args, Vec::from_iter(trip.test.map(|(test, _)| this.loop_condition(test)).transpose()?)))
+        })?;
+        Ok(Block { args, insts, yields })
+    }
+
+    /// Checks that a variable ends a trip with the type that it began with.
+    fn carried_on(&mut self, name: Name, start: &Val, end: &Val, span: Span) -> Fallible<Val> {
+        let end = if self.same_type(start, end) { end.clone() } else { self.decay(end.clone())? };
+        if self.same_type(start, &end) {
+            return Ok(end);
+        }
+        let (name, was, becomes) = (self.frame.text(name), self.describe(start), self.describe(&end));
+        let advice = match end {
+            Val::Tile(value) if self.function.elem(value).pointee().is_none() => {
+                let Tile { elem, shape } = self.tile(value);
+                let dtype =
+                    crate::constant::DTYPES.iter().find(|known| known.0 == elem.repr()).map_or("", |known| known.1);
+                format!("start it with that type, as in `tl.zeros({shape:?}, tl.{dtype})`, or convert it in the loop")
+            }
+            _ => "a variable keeps its type and shape from one trip to the next".to_owned(),
+        };
+        Err(Mistake::new(span, format!("`{name}` is {was} before this loop, but becomes {becomes} in it"))
+            .advise(advice))
+    }
+
+    /// Appends the loop without the values that never change, and returns the last value of each of `inits`.
+    fn append_loop(&mut self, kind: LoopKind, mut inits: Vec<Value>, mut block: Block, span: Span) -> Vec<Value> {
+        let items = block.args.len() - inits.len();
+        let mut finals = inits.clone();
+        let (mut results, mut fixed) = (Vec::new(), rustc_hash::FxHashMap::default());
+        for index in (0..inits.len()).rev() {
+            if block.yields[index] == block.args[items + index] {
+                block.yields.remove(index);
+                fixed.insert(block.args.remove(items + index), inits.remove(index));
+            } else {
+                finals[index] = self.function.new_value(self.tile(inits[index]).clone());
+                results.push(finals[index]);
+            }
+        }
+        if !fixed.is_empty() {
+            block.each_use_mut(&mut |value| *value = fixed.get(value).copied().unwrap_or(*value));
+        }
+        let results = results.into_iter().rev().collect();
+        self.insts.push(Inst { op: Op::Loop { kind, inits }, results, blocks: vec![block], span });
+        finals
+    }
+}
