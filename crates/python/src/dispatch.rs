@@ -76,6 +76,10 @@ impl Dispatcher {
         }
     }
 
+    fn __clear__(&self) {
+        self._forget();
+    }
+
     /// Forgets the parsed source and every compiled variant.
     fn _forget(&self) {
         let forgotten = self.lock().take();

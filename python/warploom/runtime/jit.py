@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
@@ -28,7 +29,24 @@ class KernelInterface(Generic[T]):
         return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return functools.partial(self.run, grid=grid, warmup=False)
+        launch = functools.partial(self.run, grid=grid, warmup=False)
+        # In a compiled function, PyTorch would trace the tuner itself, with its timing and its restoring.
+        return functools.partial(_untraced(), launch) if _in_compiled_function() else launch
+
+
+def _in_compiled_function() -> bool:
+    if "torch._dynamo" not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        torch._dynamo.graph_break()
+    watcher = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", None)
+    return watcher is not None and bool(watcher())
+
+
+@functools.cache
+def _untraced() -> Any:
+    return sys.modules["torch"].compiler.disable(lambda function, /, *args, **kwargs: function(*args, **kwargs))
 
 
 class KernelParam(NamedTuple):
