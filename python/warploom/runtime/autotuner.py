@@ -55,6 +55,7 @@ class Autotuner(KernelInterface[Any]):
         self.restore_value = list(restore_value or ())
         self.pre_hook = pre_hook or self._zero
         self.post_hook = post_hook or (lambda arguments, exception: None)
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         pruning = prune_configs_by or {}
         self.early_config_prune = pruning.get("early_config_prune")
         self.perf_model = pruning.get("perf_model")
