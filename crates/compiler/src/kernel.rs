@@ -68,8 +68,16 @@ pub enum HostExpr {
     Const(u64),
     /// The function's parameter with this index.
     Argument(usize),
-    Binary { op: BinaryOp, dtype: DType, operands: Box<[HostExpr; 2]> },
-    Cast { from: DType, to: DType, x: Box<HostExpr> },
+    Binary {
+        op: BinaryOp,
+        dtype: DType,
+        operands: Box<[HostExpr; 2]>,
+    },
+    Cast {
+        from: DType,
+        to: DType,
+        x: Box<HostExpr>,
+    },
 }
 
 impl HostExpr {

@@ -8,14 +8,17 @@ pub enum Machine {
     Convert {
         x: Value,
     },
-    /// The `index`-th of the equal runs of `x`'s registers.
+    /// The elements of `x` whose row-major index has its `index`-th combination of some digits, all of which number
+    /// registers. Bit `i` of `digits` stands for the `i`-th digit.
     Piece {
         x: Value,
+        digits: u32,
         index: u32,
     },
-    /// The registers of each piece, one after another.
+    /// The tile that has these pieces.
     Unite {
         pieces: Vec<Value>,
+        digits: u32,
     },
     /// Like `Reduce`, but only within each warp. Its results keep one position along `axis` for each warp's share.
     WarpReduce {
@@ -124,6 +127,9 @@ pub enum Machine {
         optional: bool,
     },
 
+    /// Passes on every turn that comes to this copy, until all copies have ended.
+    LeaveTurns,
+
     /// Waits for the other lanes of the warp, and orders their memory accesses.
     WarpBarrier,
     /// Orders this thread's ordinary accesses with those of TMA and the tensor cores.
@@ -145,12 +151,12 @@ macro_rules! visit_operands {
     ($op:expr, $visit:ident) => {
         match $op {
             Machine::Alloc | Machine::AwaitStores { .. } | Machine::WarpBarrier | Machine::ProxyFence { .. } => {}
-            Machine::Close { .. } | Machine::Receive { .. } | Machine::Poll { .. } => {}
+            Machine::Close { .. } | Machine::Receive { .. } | Machine::Poll { .. } | Machine::LeaveTurns => {}
             Machine::Convert { x } | Machine::Piece { x, .. } | Machine::View { of: x, .. } => $visit(x),
             Machine::SharedLoad { from: x } | Machine::AwaitLoad { buffer: x, .. } => $visit(x),
             Machine::Field { slot, .. } | Machine::Expect { slot, .. } => $visit(slot),
             Machine::Publish { slot, .. } | Machine::Release { slot, .. } => $visit(slot),
-            Machine::Unite { pieces: values }
+            Machine::Unite { pieces: values, .. }
             | Machine::WarpReduce { inputs: values, .. }
             | Machine::AwaitDots { reads: values, .. } => values.into_iter().for_each($visit),
             Machine::SharedStore { to: a, value: b } | Machine::SharedGather { from: a, indices: b, .. } => {

@@ -1,0 +1,13 @@
+//! What passes learn about a function without changing it.
+
+mod access;
+mod definitions;
+mod product;
+mod shapes;
+mod strides;
+
+pub use access::GlobalAccess;
+pub use definitions::{Definitions, index_values, pointer_roots, use_counts};
+pub use product::product_of;
+pub use shapes::shape_relation;
+pub use strides::Strides;

@@ -1,0 +1,21 @@
+//! Which instructions compute a dot.
+
+use warploom_ir::{DType, Function, Precision, Value};
+use warploom_layout::Product;
+
+/// The fastest kind of product that exists for this left operand and result, on this many warps.
+pub fn product_of(f: &Function, a: Value, result: Value, precision: Precision, warps: u32) -> Product {
+    let dtype = f.dtype(a);
+    let tensor_cores = match dtype {
+        DType::F32 => precision == Precision::Tf32,
+        DType::F16 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => f.dtype(result) == DType::F32,
+        DType::I8 | DType::U8 => f.dtype(result) == DType::I32,
+        _ => false,
+    };
+    let whole_steps = f.shape(a).last().is_some_and(|k| (k * dtype.bytes()).is_multiple_of(32));
+    match *f.shape(result) {
+        _ if !tensor_cores || !whole_steps => Product::Thread,
+        [m, n] if m.is_multiple_of(64) && n.is_multiple_of(8) && warps.is_multiple_of(4) => Product::Warpgroup,
+        _ => Product::Warp,
+    }
+}

@@ -1,0 +1,206 @@
+//! Branches and loops.
+
+use warploom_ir::{BinaryOp, Block, CompareOp, DType, Inst, LoopKind, Op, Value};
+use warploom_ptx::{self as ptx, Arith, Operand, Pred, Reg, RegClass};
+
+use super::Emitter;
+use super::val::{Val, class_of, is_half, ty_of};
+use crate::error::{Error, Result};
+
+/// The counter of a loop over a range.
+struct Counter {
+    dtype: DType,
+    start: Val,
+    end: Val,
+    step: Val,
+}
+
+impl<'a> Emitter<'a> {
+    /// Runs `emit` in a scope of its own.
+    pub(super) fn scoped<T>(&mut self, hoists: bool, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::take(&mut self.elements);
+        self.code.open(hoists);
+        let outcome = emit(self);
+        self.code.close();
+        self.elements = outer;
+        outcome
+    }
+
+    /// 16-bit floats cross a join in pairs, the way products and memory want them.
+    fn is_paired(&self, value: Value) -> bool {
+        is_half(self.f.dtype(value))
+            && self.unit.layouts.get(&value).is_some_and(|layout| layout.registers().is_multiple_of(2))
+    }
+
+    fn variables(&mut self, value: Value) -> Vec<Reg> {
+        let count = self.unit.layouts.get(&value).map_or(1, |layout| layout.registers());
+        let (class, count) =
+            if self.is_paired(value) { (RegClass::B32, count / 2) } else { (class_of(self.f.dtype(value)), count) };
+        (0..count).map(|_| self.code.fresh(class)).collect()
+    }
+
+    fn sources(&mut self, values: &[Value]) -> Vec<Operand> {
+        let mut sources = Vec::new();
+        for &value in values {
+            let (vals, dtype) = (self.registers(value), self.f.dtype(value));
+            if self.is_paired(value) {
+                sources.extend(self.code.pack(&vals, dtype).into_iter().map(Operand::Reg));
+            } else {
+                sources.extend(vals.iter().map(|&val| self.code.bits(val, dtype)));
+            }
+        }
+        sources
+    }
+
+    /// Assigns all the variables at once, although some may be the sources of others.
+    fn assign_all(&mut self, variables: &[Vec<Reg>], sources: Vec<Operand>) {
+        let moves: Vec<(Reg, Operand)> =
+            variables.iter().flatten().copied().zip(sources).filter(|(to, from)| *from != Operand::Reg(*to)).collect();
+        let changing: rustc_hash::FxHashSet<Reg> = moves.iter().map(|(to, _)| *to).collect();
+        let saved = |(to, from): (Reg, Operand)| match from {
+            Operand::Reg(reg) if changing.contains(&reg) => (to, self.code.variable(reg.class(), reg).into()),
+            _ => (to, from),
+        };
+        let moves: Vec<(Reg, Operand)> = moves.into_iter().map(saved).collect();
+        moves.into_iter().for_each(|(to, from)| self.code.assign(to, from));
+    }
+
+    fn bind(&mut self, values: &[Value], variables: &[Vec<Reg>]) {
+        for (&value, regs) in values.iter().zip(variables) {
+            regs.iter().for_each(|&reg| self.code.settle(reg));
+            self.owned.insert(value, self.code.depth());
+            if self.f.tile(value).is_scalar() {
+                self.define_fresh(value, regs[0].into());
+            } else if self.is_paired(value) {
+                self.define(
+                    value,
+                    regs.iter().flat_map(|&word| Val::parts(word, self.f.dtype(value))).collect::<Vec<_>>(),
+                );
+            } else {
+                self.define(value, regs.iter().map(|&reg| reg.into()).collect::<Vec<_>>());
+            }
+        }
+    }
+
+    pub(super) fn branch_unless(&mut self, cond: Val, target: ptx::Label) {
+        match cond.reg {
+            Some(reg) => self.code.branch(Some(!Pred::from(reg)), target),
+            None if cond.add == 0 => self.code.branch(None, target),
+            None => {}
+        }
+    }
+
+    pub(super) fn branch(&mut self, inst: &'a Inst, cond: Value, last: bool) -> Result {
+        let cond = self.scalar(cond);
+        if self.in_combiner {
+            // Threads disagree here, and a combining function has no effects: run both sides and choose.
+            inst.blocks.iter().try_for_each(|side| self.block(side, false))?;
+            for (index, &result) in inst.results.iter().enumerate() {
+                let [a, b] = [0, 1].map(|side| self.scalar(inst.blocks[side].yields[index]));
+                let chosen = self.code.select(self.f.dtype(result), cond, a, b);
+                self.define(result, [chosen]);
+            }
+            return Ok(());
+        }
+        let variables: Vec<Vec<Reg>> = inst.results.iter().map(|&result| self.variables(result)).collect();
+        let (otherwise, end) = (self.code.label(), self.code.label());
+        let side = |this: &mut Self, block: &'a Block| {
+            this.scoped(false, |this| {
+                this.block(block, last)?;
+                let sources = this.sources(&block.yields);
+                this.assign_all(&variables, sources);
+                Ok::<_, Error>(())
+            })
+        };
+        self.branch_unless(cond, otherwise);
+        side(self, &inst.blocks[0])?;
+        if !inst.blocks[1].insts.is_empty() || !variables.is_empty() {
+            self.code.branch(None, end);
+        }
+        self.code.place(otherwise);
+        side(self, &inst.blocks[1])?;
+        self.code.place(end);
+        self.bind(&inst.results, &variables);
+        Ok(())
+    }
+
+    pub(super) fn repetition(&mut self, inst: &'a Inst, kind: &LoopKind, inits: &[Value]) -> Result {
+        if self.in_combiner {
+            return Err(Error::mistake(
+                inst.span,
+                "a combining function cannot have a run-time loop",
+                "use `tl.static_range`",
+            ));
+        }
+        let body = &inst.blocks[0];
+        let counter = match *kind {
+            LoopKind::Range { start, end, step } => {
+                let dtype = self.f.dtype(start);
+                let [start, end, step] = [start, end, step].map(|value| self.scalar(value));
+                Some(Counter { dtype, start, end, step })
+            }
+            LoopKind::Programs => {
+                let [start, step] = [ptx::Special::CtaidX, ptx::Special::NctaidX]
+                    .map(|special| self.code.mov(RegClass::B32, special).into());
+                Some(Counter { dtype: DType::U32, start, end: self.programs.expect("the kernel is persistent"), step })
+            }
+            LoopKind::While | LoopKind::Pipe(_) => None,
+        };
+        let runs = match &counter {
+            Some(counter) => self.continues(counter, counter.start),
+            None => self.scalar(inits[0]),
+        };
+        let first = counter.as_ref().map(|counter| self.code.bits(counter.start, counter.dtype));
+        let sources = self.sources(inits);
+        let (top, end) = (self.code.label(), self.code.label());
+        // What leaves an outer loop would stay in registers through all of its inner ones.
+        let innermost = !body.any(&|inst| matches!(inst.op, Op::Loop { .. }));
+        let variables = self.scoped(innermost, |this| {
+            let variables: Vec<Vec<Reg>> = inst.results.iter().map(|&result| this.variables(result)).collect();
+            this.assign_all(&variables, sources);
+            let index =
+                counter.as_ref().zip(first).map(|(counter, first)| this.code.variable(class_of(counter.dtype), first));
+            this.branch_unless(runs, end);
+            this.code.place(top);
+            this.bind(&body.args[body.args.len() - inits.len()..], &variables);
+            index.inspect(|&index| this.define_fresh(body.args[0], index.into()));
+            this.block(body, false)?;
+
+            this.locate(inst.span);
+            let sources = this.sources(&body.yields);
+            this.assign_all(&variables, sources);
+            let again = counter
+                .as_ref()
+                .zip(index)
+                .map_or_else(|| variables[0][0].into(), |(counter, index)| this.step(counter, index));
+            let again = this.code.register(again, DType::Bool);
+            this.code.branch(Some(again.into()), top);
+            Ok::<_, Error>(variables)
+        })?;
+        self.code.place(end);
+        self.bind(&inst.results, &variables);
+        Ok(())
+    }
+
+    /// Advances the index, and gives whether the loop goes on.
+    fn step(&mut self, counter: &Counter, index: Reg) -> Val {
+        let next = self.code.fresh(index.class());
+        let step = self.code.operand(counter.step, counter.dtype);
+        self.code.push(Arith::binary(ptx::BinaryOp::Add, ty_of(counter.dtype), next, index, step));
+        self.code.assign(index, next);
+        self.continues(counter, next.into())
+    }
+
+    fn continues(&mut self, &Counter { dtype, end, step, .. }: &Counter, index: Val) -> Val {
+        let mut toward = |op: CompareOp| {
+            let (direction, short) =
+                (self.code.compare(op, dtype, Val::ZERO, step), self.code.compare(op, dtype, index, end));
+            self.code.both(direction, short)
+        };
+        if !dtype.is_signed() {
+            return self.code.compare(CompareOp::Lt, dtype, index, end);
+        }
+        let (up, down) = (toward(CompareOp::Lt), toward(CompareOp::Gt));
+        self.code.combine(BinaryOp::Or, DType::Bool, up, down)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a launch, and a report of a fault, need to know about the emitted kernel.
+
+use warploom_ir::{Block, Function, LoopKind, Machine, Op, Span};
+
+use crate::analysis::pointer_roots;
+use crate::unit::{Tickets, Unit};
+use crate::{Assertion, BarrierInfo, BarrierPurpose, Kernel, KernelParam, RoleInfo};
+
+/// The kernel's name, as far as PTX and a file system can spell it. The prefix keeps it clear of PTX's own words.
+pub fn entry_name(name: &str) -> String {
+    let plain: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).take(200).collect();
+    format!("wl_{plain}")
+}
+
+pub fn is_persistent(f: &Function) -> bool {
+    f.body.any(&|inst| matches!(inst.op, Op::Loop { kind: LoopKind::Programs, .. }))
+}
+
+pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
+    let f = &unit.f;
+    let line = |span: Span| f.sources.locate(span).map(|at| (at.path, at.line));
+    let (mut roles, mut assertions) = (Vec::new(), Vec::new());
+    f.body.walk(&mut |inst| match &inst.op {
+        Op::Assert { message, .. } => {
+            assertions.extend(line(inst.span).map(|(path, line)| Assertion {
+                path: path.into(),
+                line,
+                message: message.clone(),
+            }));
+        }
+        Op::Roles(group) => {
+            for (role, block) in group.iter().zip(&inst.blocks) {
+                let mut lines = Vec::new();
+                block.walk(&mut |inst| lines.extend(line(inst.span)));
+                lines.sort_unstable();
+                lines.dedup();
+                let first = unit.roles[&block.args[0]].first_warp;
+                roles.extend((0..role.copies).map(|copy| RoleInfo {
+                    name: role.name.clone(),
+                    copy: (role.copies > 1).then_some(copy),
+                    warps: first + copy * role.warps..first + (copy + 1) * role.warps,
+                    lines: lines.iter().map(|&(path, line)| (path.to_owned(), line)).collect(),
+                }));
+            }
+        }
+        _ => {}
+    });
+    Kernel {
+        entry: entry_name(&f.name),
+        ptx,
+        params,
+        threads: 32 * unit.warps,
+        shared_bytes: unit.shared_bytes,
+        cluster: unit.options.cluster,
+        persistent: is_persistent(f),
+        registers: unit.registers,
+        writes: writes(unit, &f.body),
+        roles,
+        barriers: barriers(unit),
+        assertions,
+    }
+}
+
+fn writes(unit: &Unit, body: &Block) -> Vec<bool> {
+    let roots = pointer_roots(&unit.f, body);
+    let mut written = Vec::new();
+    body.walk(&mut |inst| match inst.op {
+        Op::Store { ptr, .. } | Op::Atomic { ptr, .. } | Op::Signal { ptr, .. } => {
+            written.push(roots.get(&ptr).copied())
+        }
+        Op::Machine(Machine::TmaStore { map, .. }) => written.push(Some(unit.descriptors[&unit.maps[map].1].base)),
+        Op::InlineAsm { ref args, pure: false, .. } => {
+            written.extend(args.iter().filter_map(|arg| roots.get(arg)).map(|&root| Some(root)))
+        }
+        _ => {}
+    });
+    let is_written = |param: &warploom_ir::Param| {
+        unit.f.elem(param.value).pointee().is_some()
+            && written.iter().any(|root| root.is_none_or(|root| root == param.value))
+    };
+    unit.f.params.iter().map(is_written).collect()
+}
+
+fn barriers(unit: &Unit) -> Vec<BarrierInfo> {
+    let loads = |tickets: Tickets, copies: u32| {
+        (tickets.offset..tickets.offset + 8 * tickets.count * copies, BarrierPurpose::Load)
+    };
+    let mut all = vec![loads(unit.tickets, 1)];
+    for (pipe, plan) in unit.f.pipes.iter().zip(&unit.pipes).filter(|(_, plan)| plan.producer.is_some()) {
+        all.push((plan.empty(), BarrierPurpose::Push(pipe.name.clone())));
+        all.push((plan.full(), BarrierPurpose::Pop(pipe.name.clone())));
+    }
+    for role in unit.roles.values() {
+        all.push(loads(role.tickets, role.copies));
+        all.extend(role.turns.map(|turns| (turns..turns + 8 * role.copies, BarrierPurpose::Turn)));
+    }
+    all.retain(|(offsets, _)| !offsets.is_empty());
+    all.sort_by_key(|(offsets, _)| offsets.start);
+    all.into_iter().map(|(offsets, purpose)| BarrierInfo { offsets, purpose }).collect()
+}

@@ -1,0 +1,194 @@
+//! The protocol of a pipe.
+//!
+//! Each slot has a *full* and an *empty* mbarrier, and each role a cursor: the next slot, and the parity of the phase
+//! to wait for. The producer starts on the parity of the phase before any, so that it finds every slot free.
+//!
+//! A producer that ends writes how many items it pushed. That takes no slot, so it cannot block. In a pipe whose items
+//! go to one copy each, every copy has a ring of full barriers, and a word beside each says which slot to read.
+
+use warploom_ir::{CompareOp, DType, PipeId, Value};
+use warploom_ptx::{
+    Access, Arith, BinaryOp, Compare, Control, Convert, Mbarrier, MbarrierOp, Pred, Reg, RegClass, Scope, Sem, Space,
+    Ty,
+};
+
+use super::Emitter;
+use super::code::{Code, Pure};
+use super::val::Val;
+
+/// A role's place in a pipe.
+#[derive(Clone)]
+pub struct Cursor {
+    own: Position,
+    /// For the producer of a directed pipe, its place in each copy's ring.
+    rings: Vec<Position>,
+}
+
+/// A place in a ring. These registers change.
+#[derive(Clone, Copy)]
+struct Position {
+    index: Reg,
+    phase: Reg,
+    count: Reg,
+    stages: u32,
+}
+
+impl Position {
+    fn new(code: &mut Code, stages: u32, phase: i32) -> Self {
+        let [index, phase, count] = [0, phase, 0].map(|first| code.variable(RegClass::B32, first));
+        Self { index, phase, count, stages }
+    }
+
+    fn index(self, code: &mut Code) -> Val {
+        if self.stages == 1 { Val::ZERO } else { code.variable(RegClass::B32, self.index).into() }
+    }
+
+    fn advance(self, code: &mut Code, guard: Val) {
+        let Self { index, phase, count, stages } = self;
+        code.guarded(guard, Arith::binary(BinaryOp::Add, Ty::U32, count, count, 1));
+        code.guarded(guard, Arith::binary(BinaryOp::Add, Ty::U32, index, index, 1));
+        let wraps = code.fresh(RegClass::Pred);
+        code.push(Arith::setp(Compare::Eq, Ty::U32, wraps, index, stages));
+        code.push(Arith::Selp { ty: Ty::B32, d: index, a: 0.into(), b: index.into(), p: wraps.into() });
+        code.push_if(wraps, Arith::binary(BinaryOp::Xor, Ty::B32, phase, phase, 1));
+    }
+}
+
+/// The count of items is written while consumers poll it.
+fn polled() -> Access {
+    Access::ordered(Space::Shared, Sem::Relaxed, Scope::Cta)
+}
+
+impl Emitter<'_> {
+    pub(super) fn open_pipes(&mut self, role: Value) {
+        for (pipe, plan) in self.unit.pipes.iter().enumerate() {
+            let produces = plan.producer == Some(role);
+            if produces || plan.consumers.contains(&role) {
+                let own = Position::new(&mut self.code, plan.stages, produces.into());
+                let rings = if produces && plan.directed { plan.rings } else { 0 };
+                let rings = (0..rings).map(|_| Position::new(&mut self.code, plan.stages, 0)).collect();
+                self.team.cursors.insert(PipeId(pipe), Cursor { own, rings });
+            }
+        }
+    }
+
+    fn wait(&mut self, barrier: Val, parity: Reg) {
+        let (addr, d, again) =
+            (self.code.address(barrier, DType::U32), self.code.fresh(RegClass::Pred), self.code.label());
+        self.code.place(again);
+        self.code
+            .push(Mbarrier::shared(addr, MbarrierOp::TryWaitParity { d, parity: parity.into(), suspend_ns: None }));
+        self.code.branch(Some(!Pred::from(d)), again);
+    }
+
+    /// Waits on a barrier that is used again and again.
+    pub(super) fn wait_and_flip(&mut self, barrier: Val, phase: Reg) {
+        self.wait(barrier, phase);
+        self.code.push(Arith::binary(BinaryOp::Xor, Ty::B32, phase, phase, 1));
+    }
+
+    pub(super) fn arrive(&mut self, guard: Val, barrier: Val) {
+        self.mbarrier(guard, barrier, MbarrierOp::Arrive { state: None, count: None });
+    }
+
+    pub(super) fn claim(&mut self, pipe: PipeId, to: Option<Value>, result: Value) {
+        let (plan, Cursor { own, rings }) = (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].clone());
+        let slot = own.index(&mut self.code);
+        let empty = self.indexed(plan.empty().start, slot, 8);
+        self.wait(empty, own.phase);
+        own.advance(&mut self.code, Val::TRUE);
+
+        let mut entry = slot;
+        if let Some(to) = to.map(|to| self.scalar(to)) {
+            let no_such_copy = self.code.compare(CompareOp::Ge, DType::U32, to, Val::constant(plan.rings.into()));
+            self.code.guarded(no_such_copy, Control::Trap);
+            for (copy, ring) in (0u32..).zip(rings) {
+                let chosen = self.code.compare(CompareOp::Eq, DType::U32, to, Val::constant(copy.into()));
+                let index = ring.index(&mut self.code).offset(DType::U32, copy * plan.stages);
+                entry = self.code.select(DType::U32, chosen, index, entry);
+                ring.advance(&mut self.code, chosen);
+            }
+            let word = self.indexed(plan.directory().start, entry, 4);
+            self.write_word(word, slot, Space::Shared.into());
+        }
+        let full = self.indexed(plan.full().start, entry, 8);
+        self.team.claimed.insert(result, full);
+        self.define(result, [slot]);
+    }
+
+    pub(super) fn expect(&mut self, pipe: PipeId, slot: Value, bytes: u32) {
+        let op = match self.unit.pipes[pipe.0].published {
+            true => MbarrierOp::ExpectTx { bytes: bytes.into() },
+            false => MbarrierOp::ArriveExpectTx { state: None, bytes: bytes.into() },
+        };
+        self.mbarrier(self.team.leader, self.team.claimed[&slot], op);
+    }
+
+    pub(super) fn publish(&mut self, slot: Value) {
+        self.arrive(self.team.elected, self.team.claimed[&slot]);
+    }
+
+    pub(super) fn close(&mut self, pipe: PipeId) {
+        let Cursor { own, rings } = self.team.cursors[&pipe].clone();
+        let rings = if rings.is_empty() { vec![own] } else { rings };
+        for (word, ring) in self.unit.pipes[pipe.0].ends().step_by(4).zip(rings) {
+            self.write_word(self.shared.offset(DType::U32, word), ring.count.into(), polled());
+        }
+    }
+
+    /// The consumer's ring, and its entry in the pipe's tables for its next item.
+    fn next_entry(&mut self, pipe: PipeId) -> (Val, Val) {
+        let plan = &self.unit.pipes[pipe.0];
+        let ring = if plan.directed { self.team.copy } else { Val::ZERO };
+        let first = self.code.multiply(DType::U32, ring, Val::constant(plan.stages.into()));
+        let index = self.team.cursors[&pipe].own.index(&mut self.code);
+        (ring, self.code.add(DType::U32, first, index))
+    }
+
+    pub(super) fn receive(&mut self, pipe: PipeId, result: Value) {
+        let (plan, own, (_, entry)) = (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].own, self.next_entry(pipe));
+        let full = self.indexed(plan.full().start, entry, 8);
+        self.wait(full, own.phase);
+        own.advance(&mut self.code, Val::TRUE);
+        let mut slot = entry;
+        if plan.directed {
+            let word = self.indexed(plan.directory().start, entry, 4);
+            slot = self.read_word(word, Space::Shared.into()).into();
+        }
+        self.define(result, [slot]);
+    }
+
+    /// Tests the barrier rather than sleep on it, since the end of the pipe would not wake a sleeper.
+    pub(super) fn poll(&mut self, pipe: PipeId, result: Value) {
+        let (plan, own, (ring, entry)) =
+            (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].own, self.next_entry(pipe));
+        let (full, end) = (self.indexed(plan.full().start, entry, 8), self.indexed(plan.ends().start, ring, 4));
+        let (d, more, again, done) =
+            (self.code.fresh(RegClass::Pred), self.code.fresh(RegClass::Pred), self.code.label(), self.code.label());
+        self.code.place(again);
+        let pushed = self.read_word(end, polled());
+        self.code.push(Arith::setp(Compare::Ne, Ty::U32, more, pushed, own.count));
+        self.code.branch(Some(!Pred::from(more)), done);
+        self.mbarrier(Val::TRUE, full, MbarrierOp::TestWaitParity { d, parity: own.phase.into() });
+        self.code.branch(Some(!Pred::from(d)), again);
+        self.code.place(done);
+        self.define(result, [more.into()]);
+    }
+
+    pub(super) fn release(&mut self, pipe: PipeId, slot: Value, optional: bool) {
+        let (plan, slot) = (&self.unit.pipes[pipe.0], self.scalar(slot));
+        let exists = if optional { self.code.compare(CompareOp::Ge, DType::I32, slot, Val::ZERO) } else { Val::TRUE };
+        let (guard, empty) = (self.code.both(self.team.elected, exists), self.indexed(plan.empty().start, slot, 8));
+        if !plan.multicast {
+            return self.arrive(guard, empty);
+        }
+        // Every block's producer writes a share of this slot, so each must hear that it is free.
+        let (space, a) = (Space::SharedCluster, self.code.operand(empty, DType::U32));
+        for rank in (0..self.unit.options.cluster).map(Into::into) {
+            let remote =
+                self.code.pure(RegClass::B32, |d| Pure::Convert(Convert::Mapa { space, ty: Ty::U32, d, a, rank }));
+            let op = MbarrierOp::Arrive { state: None, count: None };
+            self.code.guarded(guard, Mbarrier { op, space, order: None, addr: remote.into() });
+        }
+    }
+}

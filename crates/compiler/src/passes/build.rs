@@ -1,0 +1,55 @@
+//! Shorthand for the passes that write new arithmetic.
+
+use warploom_ir::{BinaryOp, CompareOp, DType, Function, Inst, Op, Rounding, Span, Tile, Type, Value};
+
+/// Appends instructions that all have one span.
+pub struct Build<'a> {
+    pub f: &'a mut Function,
+    pub out: &'a mut Vec<Inst>,
+    pub span: Span,
+}
+
+impl Build<'_> {
+    pub fn value(&mut self, op: impl Into<Op>, ty: impl Into<Type>) -> Value {
+        self.f.append(self.out, op, ty, self.span)
+    }
+
+    /// An operation whose result has the type of `like`.
+    pub fn like(&mut self, op: impl Into<Op>, like: Value) -> Value {
+        let ty = self.f.ty(like).clone();
+        self.value(op, ty)
+    }
+
+    pub fn int(&mut self, dtype: DType, value: i64) -> Value {
+        self.value(Op::Const(dtype.truncate(value as u64)), dtype)
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
+        self.like(Op::Binary { op, a, b }, a)
+    }
+
+    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Value {
+        let ty = Tile::new(DType::Bool, self.f.shape(a));
+        self.value(Op::Compare { op, a, b }, ty)
+    }
+
+    pub fn cast(&mut self, x: Value, dtype: DType) -> Value {
+        let ty = Tile::new(dtype, self.f.shape(x));
+        if self.f.dtype(x) == dtype { x } else { self.value(Op::Cast { x, rounding: Rounding::NearestEven }, ty) }
+    }
+
+    pub fn broadcast(&mut self, x: Value, shape: &[u32]) -> Value {
+        let ty = Tile::new(self.f.elem(x), shape);
+        self.value(Op::Broadcast { x }, ty)
+    }
+
+    pub fn reshape(&mut self, x: Value, shape: &[u32]) -> Value {
+        let ty = Tile::new(self.f.elem(x), shape);
+        self.value(Op::Reshape { x }, ty)
+    }
+
+    /// Defines an existing value.
+    pub fn define(&mut self, result: Value, op: impl Into<Op>) {
+        self.out.push(Inst::new(op, &[result], self.span));
+    }
+}

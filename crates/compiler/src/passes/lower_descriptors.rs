@@ -1,0 +1,171 @@
+//! Decides how each tensor descriptor is served.
+//!
+//! If the launch can compute a descriptor's base, extents and strides, it encodes a tensor map and TMA moves the
+//! tiles. That covers every descriptor argument, and most that a kernel makes. Any other descriptor, or one whose
+//! block TMA cannot copy, becomes masked pointer accesses with the same meaning.
+
+use rustc_hash::FxHashMap;
+use warploom_ir::{
+    AtomicOp, BinaryOp, Block, CompareOp, DType, Elem, Hint, Inst, MemoryHints, Op, Ordering, Padding, Scope, Tile,
+    Value,
+};
+use warploom_layout::{Boxes, SharedLayout};
+
+use super::build::Build;
+use crate::analysis::Definitions;
+use crate::error::Result;
+use crate::unit::{Descriptor, Unit};
+use crate::{HostExpr, TensorMapPlan};
+
+pub fn run(unit: &mut Unit) -> Result {
+    unit.with_body(|unit, body| {
+        let definitions = Definitions::of(body);
+        let mut through_tma: FxHashMap<Value, bool> = FxHashMap::default();
+        body.walk(&mut |inst| match inst.op {
+            Op::MakeDesc { .. } => _ = through_tma.insert(inst.results[0], true),
+            Op::DescStore { desc, reduce: Some(op), .. } if !tma_reduces(op, unit.f.dtype(desc)) => {
+                through_tma.insert(desc, false);
+            }
+            _ => {}
+        });
+        if through_tma.is_empty() {
+            return;
+        }
+        for desc in through_tma.into_iter().filter_map(|(desc, wanted)| wanted.then_some(desc)) {
+            if let Some(descriptor) = hoist(unit, &definitions, desc) {
+                unit.descriptors.insert(desc, descriptor);
+            }
+        }
+        block(unit, &definitions, body);
+    });
+    Ok(())
+}
+
+fn tma_reduces(op: AtomicOp, dtype: DType) -> bool {
+    let wide_int = dtype.is_int() && dtype.bits() >= 32;
+    match op {
+        AtomicOp::Add => matches!(dtype, DType::F16 | DType::BF16 | DType::F32 | DType::I32 | DType::U32 | DType::U64),
+        AtomicOp::Min | AtomicOp::Max => wide_int || matches!(dtype, DType::F16 | DType::BF16),
+        AtomicOp::And | AtomicOp::Or | AtomicOp::Xor => wide_int,
+        AtomicOp::Exchange | AtomicOp::Cas => false,
+    }
+}
+
+fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descriptor> {
+    let Op::MakeDesc { base, shape, strides, padding } = definitions.get(desc)? else { return None };
+    let last = shape.len().checked_sub(1)?;
+    Boxes::new(&SharedLayout::tiled(unit.space(desc), unit.elem_bytes(desc), last), 1)?;
+    let mut budget = 256;
+    let mut all = |values: &[Value]| -> Option<Vec<HostExpr>> {
+        values.iter().map(|&value| on_host(unit, definitions, value, &mut budget)).collect()
+    };
+    let mut root = *base;
+    while let Some(operand) = definitions.get(root).and_then(|op| op.operands().first().copied()) {
+        root = operand;
+    }
+    let name = unit.f.params.iter().find(|param| param.value == root).map(|param| param.name.clone());
+    let plan = TensorMapPlan {
+        name: name.unwrap_or_else(|| "a descriptor".to_owned()),
+        dtype: unit.f.dtype(desc),
+        base: all(&[*base])?.pop()?,
+        shape: all(shape)?,
+        strides: all(&strides[..last])?,
+        box_shape: Vec::new(),
+        swizzle_bytes: 0,
+        padding: *padding,
+    };
+    Some(Descriptor { plan, base: root })
+}
+
+/// The value as a tree of at most `budget` nodes, if the launch can compute it.
+fn on_host(unit: &Unit, definitions: &Definitions, value: Value, budget: &mut u32) -> Option<HostExpr> {
+    *budget = budget.checked_sub(1)?;
+    let f = &unit.f;
+    let dtype = Some(f.dtype(value)).filter(|dtype| dtype.is_int() && f.tile(value).is_scalar())?;
+    let mut operand = |value: Value| on_host(unit, definitions, value, budget);
+    let binary = |op, dtype, a, b| HostExpr::Binary { op, dtype, operands: Box::new([a, b]) };
+    let cast = |from, to, x| HostExpr::Cast { from, to, x: Box::new(x) };
+    Some(match definitions.get(value) {
+        None => HostExpr::Argument(f.params.iter().position(|param| param.value == value)?),
+        Some(&Op::Const(bits)) => HostExpr::Const(bits),
+        Some(&Op::Hint { x, .. } | &Op::Bitcast { x }) => operand(x)?,
+        Some(&Op::Cast { x, .. }) => cast(f.dtype(x), dtype, operand(x)?),
+        Some(&Op::Binary { op, a, b }) => binary(op, dtype, operand(a)?, operand(b)?),
+        Some(&Op::AddPtr { ptr, offset }) => {
+            let size = HostExpr::Const(f.elem(ptr).pointee()?.bytes().into());
+            let bytes = binary(BinaryOp::Mul, DType::U64, cast(f.dtype(offset), DType::U64, operand(offset)?), size);
+            binary(BinaryOp::Add, DType::U64, operand(ptr)?, bytes)
+        }
+        Some(_) => return None,
+    })
+}
+
+fn block(unit: &mut Unit, definitions: &Definitions, body: &mut Block) {
+    for mut inst in std::mem::take(&mut body.insts) {
+        inst.blocks.iter_mut().for_each(|nested| block(unit, definitions, nested));
+        if let Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. } = &mut inst.op
+            && let Some(made @ Op::MakeDesc { shape, .. }) = definitions.get(*desc)
+        {
+            let mut build = Build { f: &mut unit.f, out: &mut body.insts, span: inst.span };
+            if unit.descriptors.contains_key(desc) {
+                offsets[0] = away_if_empty(&mut build, shape, offsets[0]);
+            } else {
+                through_pointers(&mut build, made, &mut inst);
+            }
+        }
+        body.insts.push(inst);
+    }
+}
+
+/// The map of an empty tensor describes one element that is not there, so the access must miss it.
+fn away_if_empty(build: &mut Build, shape: &[Value], offset: Value) -> Value {
+    let least = shape[1..].iter().fold(shape[0], |least, &extent| build.binary(BinaryOp::Min, least, extent));
+    let (zero, away) = (build.int(DType::I32, 0), build.int(DType::I32, 256));
+    let cond = build.compare(CompareOp::Gt, least, zero);
+    build.like(Op::Select { cond, a: offset, b: away }, offset)
+}
+
+fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
+    let Op::MakeDesc { base, shape, strides, padding } = made else { return };
+    let (Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. }) = &inst.op else { return };
+    let tile = build.f.tile(*desc).clone();
+    let dtype = tile.elem.repr();
+    // A descriptor's base and strides are multiples of 16 bytes, as they must be for TMA.
+    let aligned = |build: &mut Build, x: Value, amount: u32| {
+        build.like(Op::Hint { x, hint: Hint::MultipleOf, amounts: vec![amount] }, x)
+    };
+    let base = aligned(build, *base, 16);
+    let mut ptr = build.broadcast(base, &tile.shape);
+    let mut mask = build.value(Op::Const(1), Tile::new(DType::Bool, &tile.shape));
+    for (axis, &extent) in tile.shape.iter().enumerate() {
+        let along: Vec<u32> = (0..tile.shape.len()).map(|other| if other == axis { extent } else { 1 }).collect();
+        let position = build.value(Op::Arange { start: 0 }, Tile::new(DType::I32, &[extent]));
+        let position = build.reshape(position, &along);
+        let [position, first, end] = [position, offsets[axis], shape[axis]].map(|x| build.broadcast(x, &tile.shape));
+        let position = build.binary(BinaryOp::Add, position, first);
+        let zero = build.like(Op::Const(0), position);
+        for (op, bound) in [(CompareOp::Ge, zero), (CompareOp::Lt, end)] {
+            let inside = build.compare(op, position, bound);
+            mask = build.binary(BinaryOp::And, mask, inside);
+        }
+        let mut offset = build.cast(position, DType::I64);
+        if axis + 1 < tile.shape.len() {
+            let stride = aligned(build, strides[axis], 16 / dtype.bytes());
+            let stride = build.broadcast(stride, &tile.shape);
+            offset = build.binary(BinaryOp::Mul, offset, stride);
+        }
+        ptr = build.value(Op::AddPtr { ptr, offset }, Tile::new(Elem::Ptr(dtype), &tile.shape));
+    }
+    let (mask, hints) = (Some(mask), MemoryHints::default());
+    inst.op = match inst.op {
+        Op::DescStore { value, reduce: None, .. } => Op::Store { ptr, value, mask, hints },
+        Op::DescStore { value, reduce: Some(op), .. } => {
+            inst.results.push(build.f.new_value(tile));
+            Op::Atomic { op, ptr, value, compare: None, mask, ordering: Ordering::Relaxed, scope: Scope::Gpu }
+        }
+        _ => {
+            let nan = Op::Const(dtype.truncate(u64::MAX) >> 1);
+            Op::Load { ptr, mask, other: (*padding == Padding::Nan).then(|| build.value(nan, tile)), hints }
+        }
+    };
+}

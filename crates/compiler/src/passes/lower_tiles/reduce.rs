@@ -1,0 +1,85 @@
+//! Reductions and scans whose axis spans warps.
+
+use std::rc::Rc;
+
+use warploom_ir::{Block, Function, Inst, Machine, Op, Tile, Value};
+use warploom_layout::{DigitSet, LANE_DIGITS, RegisterLayout, members};
+
+use super::{Layout, Lowering};
+use crate::analysis::shape_relation;
+
+impl Lowering<'_> {
+    /// Each warp reduces its own share. If warps split the axis, their partial results are converted to a layout in
+    /// which every warp has them all, and reduced again.
+    pub(super) fn reduce(&mut self, inst: &mut Inst) {
+        let Op::Reduce { inputs, axis } = inst.op.clone() else { return };
+        let first = inputs.iter().copied().find(|input| self.unit.layouts.contains_key(input)).unwrap_or(inputs[0]);
+        let first = self.in_registers(first);
+        let mut layout = self.unit.layouts[&first].clone();
+        let natural = shape_relation(&self.unit.f, &inst.op, inst.results[0]).map(|relation| layout.through(&relation));
+        let mut partials = inputs;
+        loop {
+            let inputs: Vec<Value> = partials.iter().map(|&input| self.materialize(input, &layout)).collect();
+            let places = layout.space().axis(axis);
+            let reduced = Rc::new(layout.through(&layout.space().without(places & !layout.warp_places())));
+            let shape = reduced.space().shape();
+            partials =
+                inputs.iter().map(|&input| self.unit.f.new_value(Tile::new(self.unit.f.elem(input), shape))).collect();
+            self.unit.layouts.extend(partials.iter().map(|&partial| (partial, reduced.clone())));
+            let mut step = Inst::new(Machine::WarpReduce { inputs, axis }, &partials, inst.span);
+            step.blocks = vec![copy_of(&mut self.unit.f, &inst.blocks[0])];
+            self.out().push(step);
+            if shape[axis] == 1 {
+                break;
+            }
+            layout = Rc::new(within_warps(&reduced, reduced.space().axis(axis)));
+        }
+        for (&x, &result) in partials.iter().zip(&inst.results) {
+            if self.unit.layouts.contains_key(&result) {
+                self.unit.layouts.extend(natural.clone().map(|natural| (result, Rc::new(natural))));
+            }
+            self.out().push(Inst::new(Op::Reshape { x }, &[result], inst.span));
+        }
+        *inst = self.out().pop().expect("a reduction has a result");
+    }
+
+    /// A scan runs within warps, so they give up their share of its axis for one of the other axes.
+    pub(super) fn scan(&mut self, inst: &mut Inst, layout: &Layout) {
+        let Op::Scan { inputs, axis, .. } = &mut inst.op else { return };
+        let (space, mut layout) = (layout.space(), layout.clone());
+        let crossing = space.axis(*axis) & layout.warp_places();
+        if crossing != 0 {
+            layout = Rc::new(layout.gathering(crossing).spread(members(space.digits().all() & !space.axis(*axis))));
+        }
+        inputs.iter_mut().for_each(|input| *input = self.materialize(*input, &layout));
+        self.unit.layouts.extend(inst.results.iter().map(|&result| (result, layout.clone())));
+    }
+}
+
+/// Moves places from warps to registers or, beyond eight partial results, to lanes that hold only copies.
+fn within_warps(layout: &RegisterLayout, places: DigitSet) -> RegisterLayout {
+    let gathered = layout.gathering(places);
+    let in_registers = if layout.space().extent(places) <= 8 { usize::MAX } else { 2 };
+    let mut spare = members(places & layout.space().digits().binary()).skip(in_registers);
+    let threads = gathered.threads().images().iter().enumerate().map(|(digit, &own)| match own {
+        0 if digit < LANE_DIGITS => spare.next().map_or(0, |place| 1 << place),
+        _ => own,
+    });
+    RegisterLayout::new(layout.space().clone(), layout.warps(), threads)
+}
+
+/// The same block, defining new values.
+fn copy_of(f: &mut Function, block: &Block) -> Block {
+    let mut copy = block.clone();
+    let mut renamed = rustc_hash::FxHashMap::default();
+    let mut rename = |value: &mut Value| {
+        let fresh = f.new_value(f.ty(*value).clone());
+        renamed.insert(std::mem::replace(value, fresh), fresh);
+    };
+    copy.args.iter_mut().for_each(&mut rename);
+    copy.walk_mut(&mut |inst| {
+        inst.results.iter_mut().chain(inst.blocks.iter_mut().flat_map(|nested| &mut nested.args)).for_each(&mut rename);
+    });
+    copy.each_use_mut(&mut |value| *value = renamed.get(value).copied().unwrap_or(*value));
+    copy
+}

@@ -1,0 +1,17 @@
+//! The passes. Each is the function `run` in the file of its name; `pipeline.rs` gives their order.
+
+pub mod allocate_shared;
+pub mod assign_layouts;
+pub mod await_dots;
+pub mod budget_registers;
+pub mod fuse_products;
+pub mod lower_descriptors;
+pub mod lower_pipes;
+pub mod lower_tiles;
+pub mod place_barriers;
+pub mod plan_roles;
+pub mod rebase_carried_indices;
+pub mod remove_dead_code;
+pub mod simplify;
+
+mod build;

@@ -1,0 +1,394 @@
+//! Places every barrier, proxy fence and wait for TMA stores, from what each operation reads and writes.
+//!
+//! The pass follows the accesses that are not yet ordered through each role, to a fixed point around loops:
+//!
+//! - Two accesses by the role's threads conflict if they overlap and one writes. A barrier orders them.
+//! - TMA and `wgmma` use another proxy than ordinary accesses. After an ordinary access they need a proxy fence as
+//!   well, before the barrier.
+//! - A TMA store still reads its buffer, and has not written memory, until the issuing lane waits for it.
+//! - A slot changes hands by one arrival from each warp, so before that only the warp's own lanes must be ordered.
+//!
+//! Global memory is told apart by the parameter that a pointer comes from. So a program sees its own stores, whatever
+//! threads made them, as long as it reads them back through the same argument.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use warploom_ir::{Block, Inst, Machine, Op, Ordering, PipeId, Span, Value};
+use warploom_layout::RegisterLayout;
+
+use crate::analysis::{Definitions, pointer_roots};
+use crate::error::Result;
+use crate::unit::Unit;
+
+pub fn run(unit: &mut Unit) -> Result {
+    unit.with_body(|unit, body| {
+        let placer = Placer { unit, definitions: Definitions::of(body), roots: pointer_roots(&unit.f, body) };
+        placer.whole(body, true);
+    });
+    Ok(())
+}
+
+struct Placer<'a> {
+    unit: &'a Unit,
+    definitions: Definitions,
+    roots: FxHashMap<Value, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Memory {
+    Buffer(Range<u32>),
+    Field(PipeId, usize),
+    /// What pointers from one parameter reach, or any.
+    Global(Option<Value>),
+}
+
+impl Memory {
+    fn overlaps(&self, other: &Memory) -> bool {
+        match (self, other) {
+            (Memory::Buffer(a), Memory::Buffer(b)) => a.start < b.end && b.start < a.end,
+            (Memory::Global(a), Memory::Global(b)) => a == b || a.is_none() || b.is_none(),
+            _ => false,
+        }
+    }
+
+    fn is_in(&self, pipe: PipeId) -> bool {
+        matches!(self, Memory::Field(own, _) if *own == pipe)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Access {
+    memory: Memory,
+    kind: Kind,
+    /// Pointers and a layout that tie each address to one thread. Accesses that agree on them are ordered already.
+    owners: Option<(Value, Rc<RegisterLayout>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Read,
+    Write,
+    /// A store in an earlier trip of a loop. Programs do not rely on its order with later stores.
+    EarlierWrite,
+    Atomic,
+}
+
+impl Access {
+    fn new(memory: Memory, kind: Kind) -> Self {
+        Self { memory, kind, owners: None }
+    }
+
+    fn conflicts(&self, later: &Access) -> bool {
+        let commute = matches!(
+            (self.kind, later.kind),
+            (Kind::Read, Kind::Read) | (Kind::Atomic, Kind::Atomic) | (Kind::EarlierWrite, Kind::Write)
+        );
+        !commute && self.memory.overlaps(&later.memory) && (self.owners.is_none() || self.owners != later.owners)
+    }
+}
+
+/// A TMA store that may not have finished, and how many have started since.
+#[derive(Clone, PartialEq)]
+struct Store {
+    memory: Memory,
+    newer: u32,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct State {
+    /// Accesses since the last barrier.
+    unordered: Vec<Access>,
+    /// Ordinary accesses since the last proxy fence.
+    unfenced: Vec<Access>,
+    stores: Vec<Store>,
+}
+
+fn insert<T: PartialEq>(set: &mut Vec<T>, item: T) {
+    if !set.contains(&item) {
+        set.push(item);
+    }
+}
+
+impl State {
+    fn merge(&mut self, other: State) {
+        other.unordered.into_iter().for_each(|access| insert(&mut self.unordered, access));
+        other.unfenced.into_iter().for_each(|access| insert(&mut self.unfenced, access));
+        other.stores.into_iter().for_each(|store| self.note_store(store));
+    }
+
+    fn note_store(&mut self, store: Store) {
+        match self.stores.iter_mut().find(|known| known.memory == store.memory) {
+            Some(known) => known.newer = known.newer.min(store.newer),
+            None => self.stores.push(store),
+        }
+    }
+
+    /// The state as the next trip of a loop sees it, where the same names stand for other pointers.
+    fn next_trip(mut self) -> Self {
+        for access in self.unordered.iter_mut().filter(|access| matches!(access.memory, Memory::Global(_))) {
+            access.owners = None;
+            access.kind = if access.kind == Kind::Write { Kind::EarlierWrite } else { access.kind };
+        }
+        self
+    }
+}
+
+/// The state at one point of a block, and the instructions placed there.
+struct Point<'a> {
+    state: &'a mut State,
+    placed: Vec<Inst>,
+    span: Span,
+}
+
+impl Point<'_> {
+    fn place(&mut self, op: impl Into<Op>) {
+        self.placed.push(Inst::new(op, &[], self.span));
+    }
+
+    fn barrier_if(&mut self, needed: impl Fn(&Access) -> bool) {
+        if self.state.unordered.iter().any(needed) {
+            self.place(Op::Barrier);
+            self.state.unordered.retain(|access| matches!(access.memory, Memory::Field(..)));
+        }
+    }
+
+    /// Fences if such an access is unfenced. Other threads learn of it only at the next barrier.
+    fn fence_if(&mut self, needed: impl Fn(&Access) -> bool) {
+        let is_global = |access: &Access| matches!(access.memory, Memory::Global(_));
+        let fenced: Vec<Access> = self.state.unfenced.iter().filter(|access| needed(access)).cloned().collect();
+        if !fenced.is_empty() {
+            let global = fenced.iter().any(is_global);
+            self.place(Machine::ProxyFence { global });
+            for access in self.state.unfenced.extract_if(.., |access| global || !is_global(access)) {
+                if !matches!(access.memory, Memory::Field(..)) {
+                    insert(&mut self.state.unordered, access);
+                }
+            }
+        }
+    }
+
+    /// Waits for such stores. Other threads learn of it only at the next barrier.
+    fn await_stores(&mut self, needed: impl Fn(&Memory) -> bool) {
+        let wanted = || self.state.stores.iter().filter(|store| needed(&store.memory));
+        let Some(newer) = wanted().map(|store| store.newer).min() else { return };
+        let landed = wanted().any(|store| matches!(store.memory, Memory::Global(_)));
+        self.place(Machine::AwaitStores { newer, landed });
+        let finished =
+            |store: &mut Store| store.newer >= newer && (landed || !matches!(store.memory, Memory::Global(_)));
+        for Store { memory, .. } in self.state.stores.extract_if(.., finished) {
+            match memory {
+                Memory::Buffer(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Read)),
+                Memory::Global(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Write)),
+                Memory::Field(..) => {}
+            }
+        }
+    }
+
+    fn await_conflicts(&mut self, access: &Access) {
+        let is_global = matches!(access.memory, Memory::Global(_));
+        self.await_stores(|memory| memory.overlaps(&access.memory) && (is_global || access.kind != Kind::Read));
+    }
+
+    fn ordinary(&mut self, access: Access) {
+        self.await_conflicts(&access);
+        self.barrier_if(|earlier| earlier.conflicts(&access));
+        insert(&mut self.state.unfenced, Access { owners: None, ..access.clone() });
+        insert(&mut self.state.unordered, access);
+    }
+
+    fn asynchronous(&mut self, accesses: &[Access]) {
+        let conflicts = |earlier: &Access| accesses.iter().any(|access| earlier.conflicts(access));
+        self.fence_if(conflicts);
+        self.barrier_if(conflicts);
+    }
+
+    /// Completes and orders everything so far, for threads that will not follow this state.
+    fn settle(&mut self) {
+        self.await_stores(|_| true);
+        self.fence_if(|_| true);
+        self.barrier_if(|_| true);
+    }
+}
+
+impl Placer<'_> {
+    /// The kernel's body or a role's. `last` says that the block ends when it does.
+    fn whole(&self, block: &mut Block, last: bool) {
+        let mut state = State::default();
+        self.block(block, &mut state, Some(last));
+        let span = block.insts.last().map_or(self.unit.f.span, |inst| inst.span);
+        let mut point = Point { state: &mut state, placed: Vec::new(), span };
+        if last {
+            point.await_stores(|memory| !matches!(memory, Memory::Global(_)));
+        } else {
+            // The roles join at a barrier of the whole block.
+            point.await_stores(|_| true);
+            point.fence_if(|_| true);
+        }
+        block.insts.append(&mut point.placed);
+    }
+
+    /// Follows the state through a block. With `edit`, which says whether the kernel ends with it, it also changes it.
+    fn block(&self, block: &mut Block, state: &mut State, edit: Option<bool>) {
+        let count = block.insts.len();
+        let mut placed = Vec::with_capacity(count);
+        for (position, inst) in block.insts.iter_mut().enumerate() {
+            let mut point = Point { state, placed: Vec::new(), span: inst.span };
+            self.inst(inst, &mut point, edit.map(|last| last && position + 1 == count));
+            placed.push(point.placed);
+        }
+        if edit.is_some() && placed.iter().any(|before| !before.is_empty()) {
+            let insts = placed.into_iter().zip(std::mem::take(&mut block.insts));
+            block.insts = insts.flat_map(|(before, inst)| before.into_iter().chain([inst])).collect();
+        }
+    }
+
+    fn shared(&self, view: Value) -> Option<Memory> {
+        let buffer = self.definitions.buffer(view);
+        match self.definitions.get(buffer)? {
+            Op::Machine(Machine::Field { pipe, field, .. }) => Some(Memory::Field(*pipe, *field)),
+            _ => self.unit.buffers.get(&buffer).cloned().map(Memory::Buffer),
+        }
+    }
+
+    fn global(&self, ptr: Value, tile: Value, kind: Kind) -> Access {
+        let layout = self.unit.layouts.get(&tile).filter(|layout| layout.copy_digits() == 0);
+        let owners = layout.map(|layout| (ptr, layout.clone()));
+        Access { memory: Memory::Global(self.roots.get(&ptr).copied()), kind, owners }
+    }
+
+    fn tensor(&self, map: usize) -> Memory {
+        Memory::Global(Some(self.unit.descriptors[&self.unit.maps[map].1].base))
+    }
+
+    fn inst(&self, inst: &mut Inst, point: &mut Point, edit: Option<bool>) {
+        let is_global = |access: &Access| matches!(access.memory, Memory::Global(_));
+        let anything = || Access::new(Memory::Global(None), Kind::Write);
+        match inst.op {
+            Op::Load { ptr, .. } => point.ordinary(self.global(ptr, inst.results[0], Kind::Read)),
+            Op::Store { ptr, value, .. } => point.ordinary(self.global(ptr, value, Kind::Write)),
+            Op::Atomic { ptr, ordering, .. } => {
+                // One thread's atomic releases and acquires for the whole program.
+                if matches!(ordering, Ordering::Release | Ordering::AcqRel) {
+                    point.await_stores(|memory| matches!(memory, Memory::Global(_)));
+                    point.barrier_if(|access| is_global(access) && access.kind != Kind::Atomic);
+                }
+                point.ordinary(self.global(ptr, inst.results[0], Kind::Atomic));
+                if matches!(ordering, Ordering::Acquire | Ordering::AcqRel) {
+                    insert(&mut point.state.unordered, Access { kind: Kind::Atomic, ..anything() });
+                    insert(&mut point.state.unfenced, Access { kind: Kind::Atomic, ..anything() });
+                }
+            }
+            Op::Signal { .. } => {
+                if point.state.stores.iter().any(|store| matches!(store.memory, Memory::Global(_))) {
+                    point.await_stores(|_| true);
+                    point.place(Machine::ProxyFence { global: true });
+                }
+                point.barrier_if(is_global);
+            }
+            Op::Wait { .. } => {
+                insert(&mut point.state.unordered, anything());
+                insert(&mut point.state.unfenced, anything());
+            }
+            Op::Barrier => {
+                point.await_stores(|memory| matches!(memory, Memory::Global(_)));
+                point.state.unordered.retain(|access| matches!(access.memory, Memory::Field(..)));
+            }
+            Op::If { .. } => {
+                let mut other = point.state.clone();
+                self.block(&mut inst.blocks[0], point.state, edit);
+                self.block(&mut inst.blocks[1], &mut other, edit);
+                point.state.merge(other);
+            }
+            Op::Loop { .. } => self.repetition(&mut inst.blocks[0], point.state, edit.is_some()),
+            Op::Roles(_) => {
+                point.settle();
+                if let Some(last) = edit {
+                    inst.blocks.iter_mut().for_each(|role| self.whole(role, last));
+                }
+            }
+            Op::Machine(ref machine) => self.machine(machine, point),
+            _ => {}
+        }
+    }
+
+    fn repetition(&self, body: &mut Block, state: &mut State, edit: bool) {
+        loop {
+            let (before, mut after) = (state.clone(), state.clone());
+            self.block(body, &mut after, None);
+            state.merge(after.next_trip());
+            if *state == before {
+                break;
+            }
+        }
+        let mut after = state.clone();
+        self.block(body, &mut after, edit.then_some(false));
+        state.merge(after);
+    }
+
+    fn machine(&self, machine: &Machine, point: &mut Point) {
+        let access = |view: Value, kind: Kind| self.shared(view).map(|memory| Access::new(memory, kind));
+        match *machine {
+            Machine::SharedLoad { from } | Machine::SharedGather { from, .. } => {
+                access(from, Kind::Read).into_iter().for_each(|access| point.ordinary(access));
+            }
+            Machine::SharedStore { to, .. } => {
+                access(to, Kind::Write).into_iter().for_each(|access| point.ordinary(access))
+            }
+            Machine::Wgmma { a, b, .. } => {
+                point.asynchronous(&[a, b].into_iter().filter_map(|view| access(view, Kind::Read)).collect::<Vec<_>>());
+            }
+            // Each warp knows only that its own reads are over, and its own wait for a load.
+            Machine::AwaitDots { ref reads, .. } => self.finish_reading(reads, point),
+            Machine::AwaitLoad { buffer, .. } => self.finish_reading(&[buffer], point),
+            Machine::TmaLoad { map, to, .. } => {
+                let accesses: Vec<Access> =
+                    access(to, Kind::Write).into_iter().chain([Access::new(self.tensor(map), Kind::Read)]).collect();
+                accesses.iter().for_each(|access| point.await_conflicts(access));
+                point.asynchronous(&accesses);
+            }
+            Machine::TmaStore { map, from, .. } => {
+                let accesses: Vec<Access> =
+                    access(from, Kind::Read).into_iter().chain([Access::new(self.tensor(map), Kind::Write)]).collect();
+                point.asynchronous(&accesses);
+                point.state.stores.iter_mut().for_each(|store| store.newer += 1);
+                accesses
+                    .into_iter()
+                    .for_each(|Access { memory, .. }| point.state.note_store(Store { memory, newer: 0 }));
+            }
+            Machine::Claim { .. } => {
+                // A push also hands over what the role has stored, and what a wait has acquired.
+                point.fence_if(|access| access.memory == Memory::Global(None) && access.kind == Kind::Write);
+                point.barrier_if(|access| access.memory == Memory::Global(None) && access.kind == Kind::Write);
+            }
+            Machine::Publish { pipe, .. } | Machine::Release { pipe, .. } => self.hand_over(pipe, point),
+            _ => {}
+        }
+    }
+
+    fn finish_reading(&self, views: &[Value], point: &mut Point) {
+        for memory in
+            views.iter().filter_map(|&view| self.shared(view)).filter(|memory| matches!(memory, Memory::Buffer(_)))
+        {
+            insert(&mut point.state.unordered, Access::new(memory, Kind::Read));
+        }
+    }
+
+    /// Finishes the role's accesses to a slot, before one lane of each warp arrives.
+    fn hand_over(&self, pipe: PipeId, point: &mut Point) {
+        point.await_stores(|memory| memory.is_in(pipe));
+        point.fence_if(|access| match access.memory {
+            Memory::Field(own, field) if own == pipe => {
+                let field = &self.unit.pipes[pipe.0].fields[field];
+                field.async_write || (field.async_read && access.kind == Kind::Write)
+            }
+            _ => false,
+        });
+        let stored = |access: &Access| matches!(access.memory, Memory::Global(_)) && access.kind != Kind::Read;
+        if point.state.unordered.iter().any(|access| access.memory.is_in(pipe) || stored(access)) {
+            point.place(Machine::WarpBarrier);
+        }
+        point.state.unordered.retain(|access| !access.memory.is_in(pipe));
+    }
+}

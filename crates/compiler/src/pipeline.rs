@@ -1,0 +1,80 @@
+//! The list of passes, and the loop that runs, verifies and dumps them.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use warploom_ir::{Function, verify};
+
+use crate::error::{Error, Result};
+use crate::unit::Unit;
+use crate::{Kernel, Options, emit, passes};
+
+macro_rules! pipeline {
+    ($($pass:ident),* $(,)?) => {
+        &[$((stringify!($pass), passes::$pass::run)),*]
+    };
+}
+
+type Pass = fn(&mut Unit) -> Result;
+
+const PIPELINE: &[(&str, Pass)] = pipeline![
+    simplify,
+    remove_dead_code,
+    lower_descriptors,
+    rebase_carried_indices,
+    fuse_products,
+    simplify,
+    remove_dead_code,
+    plan_roles,
+    lower_pipes,
+    remove_dead_code,
+    assign_layouts,
+    lower_tiles,
+    remove_dead_code,
+    await_dots,
+    allocate_shared,
+    place_barriers,
+    budget_registers,
+];
+
+/// Compiles a function. It never panics.
+pub fn compile(function: Function, options: &Options) -> std::result::Result<Kernel, Error> {
+    let mut unit = Unit::new(function, options.clone());
+    let mut stage = "the front end";
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut unit, &mut stage))).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
+    });
+    outcome.map_err(|error| match error {
+        Error::Internal(why) => Error::Internal(format!("in {stage}: {why}\n{}", unit.f)),
+        other => other,
+    })
+}
+
+fn run(unit: &mut Unit, stage: &mut &'static str) -> Result<Kernel> {
+    let invalid = |error: warploom_ir::VerifyError| Error::Internal(error.to_string());
+    verify(&unit.f).map_err(invalid)?;
+    dump(unit, "00-front.ir", || unit.f.to_string())?;
+    for (index, (name, pass)) in PIPELINE.iter().enumerate() {
+        *stage = name;
+        pass(unit)?;
+        dump(unit, &format!("{:02}-{name}.ir", index + 1), || unit.f.to_string())?;
+        verify(&unit.f).map_err(invalid)?;
+    }
+    *stage = "the emitter";
+    let kernel = emit::emit(verify(&unit.f).map_err(invalid)?, unit)?;
+    dump(unit, "ptx", || kernel.ptx.clone())?;
+    Ok(kernel)
+}
+
+fn dump(unit: &Unit, suffix: &str, text: impl FnOnce() -> String) -> Result {
+    let Some(folder) = &unit.options.dump else { return Ok(()) };
+    let write = |folder: &Path| {
+        std::fs::create_dir_all(folder)?;
+        std::fs::write(folder.join(format!("{}.{suffix}", emit::entry_name(&unit.f.name))), text())
+    };
+    write(folder).map_err(|error| {
+        let message = format!("cannot write the dump to {}: {error}", folder.display());
+        Error::mistake(unit.f.span, message, "set WARPLOOM_DUMP to a folder that can be written, or unset it")
+    })
+}

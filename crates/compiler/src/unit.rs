@@ -1,0 +1,190 @@
+//! A function on its way through the passes, with what they have decided about it.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use warploom_ir::{Block, Function, Inst, Op, Value};
+use warploom_layout::{Boxes, RegisterLayout, SharedLayout, Space};
+
+use crate::analysis::Strides;
+use crate::{Options, TensorMapPlan};
+
+pub struct Unit {
+    pub f: Function,
+    pub options: Options,
+
+    /// The descriptors that TMA serves. From `lower_descriptors`.
+    pub descriptors: FxHashMap<Value, Descriptor>,
+    /// The tensor maps that the launch encodes, and the descriptor of each.
+    pub maps: Vec<(TensorMapPlan, Value)>,
+
+    /// The warps of the whole block. From `plan_roles`, as are the next two.
+    pub warps: u32,
+    /// By the argument of each role's block.
+    pub roles: FxHashMap<Value, RolePlan>,
+    pub pipes: Vec<PipePlan>,
+
+    pub strides: Strides,
+    /// The layout of each tile that lives in registers. A tile with none is index arithmetic.
+    pub layouts: FxHashMap<Value, Rc<RegisterLayout>>,
+    /// The layout of each view of shared memory.
+    pub views: FxHashMap<Value, SharedLayout>,
+
+    /// The bytes of each `Alloc`; in a role, those of its first copy. From `allocate_shared`.
+    pub buffers: FxHashMap<Value, Range<u32>>,
+    /// The barriers of loads outside any role.
+    pub tickets: Tickets,
+    pub shared_bytes: u32,
+
+    /// The registers that each thread starts with, if roles trade them. From `budget_registers`.
+    pub registers: Option<u32>,
+}
+
+pub struct Descriptor {
+    /// Its map, but for the box and the swizzle.
+    pub plan: TensorMapPlan,
+    pub base: Value,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RolePlan {
+    pub first_warp: u32,
+    /// For each copy.
+    pub warps: u32,
+    pub copies: u32,
+    /// The named barrier of the first copy. A copy of one warp needs none.
+    pub barrier: u32,
+    /// What the role asks for with `setmaxnreg`.
+    pub registers: Option<u32>,
+    /// The distance from one copy's buffers to the next's.
+    pub scratch_stride: u32,
+    pub tickets: Tickets,
+    /// Where the barriers for turns are: one for each copy, then a count of the copies that have ended.
+    pub turns: Option<u32>,
+}
+
+/// The barriers of TMA loads outside any pipe: `count` for each copy of a role.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tickets {
+    pub offset: u32,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PipePlan {
+    /// The pushing role; `None` if the pipe is not used.
+    pub producer: Option<Value>,
+    pub consumers: Vec<Value>,
+    /// Whether a role loops over it, and so must learn of its end.
+    pub closes: bool,
+    /// Whether each item goes to one copy of the consumer.
+    pub directed: bool,
+    /// Whether blocks of the cluster write each other's slots.
+    pub multicast: bool,
+    /// Whether each warp of the producer arrives when it has written. If not, announcing the TMA bytes is the arrival.
+    pub published: bool,
+    pub fields: Vec<FieldPlan>,
+    /// Where its barriers are: see the methods.
+    pub control: u32,
+    pub stages: u32,
+    /// How many rings of full barriers there are: one, or one for each copy if the pipe is directed.
+    pub rings: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct FieldPlan {
+    pub layout: SharedLayout,
+    /// Whether TMA writes it, in some push.
+    pub async_write: bool,
+    /// Whether TMA or the tensor cores read it, in some role.
+    pub async_read: bool,
+    /// Where it is in slot 0.
+    pub offset: u32,
+}
+
+impl FieldPlan {
+    /// The distance from one slot to the next.
+    pub fn stride(&self) -> u32 {
+        self.layout.bytes().next_multiple_of(self.layout.alignment())
+    }
+}
+
+impl PipePlan {
+    /// A barrier for each slot, which completes when it is free.
+    pub fn empty(&self) -> Range<u32> {
+        self.control..self.control + 8 * self.stages
+    }
+
+    /// For each ring, a barrier for each slot, which completes when an item is there.
+    pub fn full(&self) -> Range<u32> {
+        self.empty().end..self.empty().end + 8 * self.stages * self.rings
+    }
+
+    /// For each ring, a word that receives the number of items when the producer ends.
+    pub fn ends(&self) -> Range<u32> {
+        self.full().end..self.full().end + 4 * self.rings
+    }
+
+    /// In a directed pipe, a word beside each full barrier that says which slot its item is in.
+    pub fn directory(&self) -> Range<u32> {
+        self.ends().end..self.ends().end + if self.directed { 4 * self.stages * self.rings } else { 0 }
+    }
+}
+
+impl Unit {
+    pub fn new(f: Function, options: Options) -> Self {
+        Self {
+            f,
+            warps: options.num_warps,
+            options,
+            descriptors: FxHashMap::default(),
+            maps: Vec::new(),
+            roles: FxHashMap::default(),
+            pipes: Vec::new(),
+            strides: Strides::default(),
+            layouts: FxHashMap::default(),
+            views: FxHashMap::default(),
+            buffers: FxHashMap::default(),
+            tickets: Tickets::default(),
+            shared_bytes: 0,
+            registers: None,
+        }
+    }
+
+    pub fn space(&self, value: Value) -> Space {
+        Space::new(self.f.shape(value))
+    }
+
+    pub fn elem_bytes(&self, value: Value) -> u32 {
+        self.f.dtype(value).bytes()
+    }
+
+    /// The index of the tensor map that copies these boxes through a descriptor.
+    pub fn tensor_map(&mut self, desc: Value, boxes: &Boxes) -> usize {
+        let mut plan = self.descriptors[&desc].plan.clone();
+        (plan.box_shape, plan.swizzle_bytes) = (boxes.shape.clone(), boxes.swizzle_bytes);
+        self.maps.iter().position(|(known, _)| *known == plan).unwrap_or_else(|| {
+            self.maps.push((plan, desc));
+            self.maps.len() - 1
+        })
+    }
+
+    /// Runs `change` on the body, taken out of the function so that both can be changed.
+    pub fn with_body<T>(&mut self, change: impl FnOnce(&mut Self, &mut Block) -> T) -> T {
+        let mut body = std::mem::take(&mut self.f.body);
+        let outcome = change(self, &mut body);
+        self.f.body = body;
+        outcome
+    }
+}
+
+/// The warps that run an instruction's `index`-th block, if `warps` run the instruction.
+pub fn warps_of(op: &Op, index: usize, warps: u32) -> u32 {
+    if let Op::Roles(roles) = op { roles[index].warps } else { warps }
+}
+
+/// Whether the instruction's blocks are statements, as opposed to the combining function of a reduction or a scan.
+pub fn is_control(inst: &Inst) -> bool {
+    matches!(inst.op, Op::If { .. } | Op::Loop { .. } | Op::Roles(_))
+}
