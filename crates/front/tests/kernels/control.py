@@ -133,7 +133,7 @@ def static_loops_unroll():
         last = tl.arange(0, _twice(i) * WIDTH)
     last + 0  #: int32[24]
     first, *rest = [tl.full((), k, tl.int8) for k in range(4) if k != 1]
-    _sum_all(first, *rest) + 0  #: int8
+    _sum_all(first, *rest) + 0  #: int32
     tl.static_assert(len(rest) == 2 and (1, 2, 3)[::-1] == (3, 2, 1) and 2 in (1, 2) and MODE == "fast")
 
 
