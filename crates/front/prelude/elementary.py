@@ -52,12 +52,11 @@ def _expm1_reduced(r):
     return hw.fma(r * r, p, r)
 
 
-def _exp(x):
-    if x.dtype == tl.float32:
-        n, r = _remove_ln2(_limit(x, -105.0, 89.0))
-        return _scale(hw.exp2_flush(r * 1.4426950408889634), n)
-    n, r = _remove_ln2(_limit(x, -746.0, 710.0))
-    return _scale(1 + _expm1_reduced(r), n)
+def _exp(x, quick=False):
+    # In fp32, `quick` trades a unit of error for the hardware's exponential.
+    single: tl.constexpr = x.dtype == tl.float32
+    n, r = _remove_ln2(_limit(x, -105.0, 89.0) if single else _limit(x, -746.0, 710.0))
+    return _scale(hw.exp2_flush(r * 1.4426950408889634) if quick and single else 1 + _expm1_reduced(r), n)
 
 
 def _exp2(x):
@@ -295,9 +294,9 @@ def _erf(x):
 
 def _remainder(x, y, rounds=2):
     # What is left after a rounded quotient is exact, and each round gains another significand's worth of quotient.
-    left, step = tl.abs(x), tl.abs(y)
-    if x.dtype.is_fp8():
+    if x.dtype.primitive_bitwidth < 32:
         return _remainder(x.to(tl.float32), y.to(tl.float32)).to(x.dtype)
+    left, step = tl.abs(x), tl.abs(y)
     for _ in tl.static_range(rounds):
         left = hw.fma(-hw.trunc(hw.div(left, step)), step, left)
     left = tl.where(left < 0, left + step, left)

@@ -3,7 +3,7 @@
 
 @floating
 def exp(x):
-    return _exp(x)
+    return _exp(x, quick=True)
 
 
 @floating

@@ -123,9 +123,10 @@ def topk(x, k, dim=None):
     for run in tl.static_range(1, tl._log2(k) + 1):
         x = _merge_runs(x, 1 << run, True)
     # Neighbouring runs are sorted in opposite directions, so their maxima are the greater half, in bitonic order.
+    # Taking them widens narrow types, as it does in Triton.
     for _ in tl.static_range(tl._log2(n // k)):
         shape: tl.constexpr = x.shape[:-1] + (x.shape[-1] // 2,)
-        x = tl.max(x.reshape(x.numel // (2 * k), 2, k), 1).to(x.dtype).reshape(shape)
+        x = tl.max(x.reshape(x.numel // (2 * k), 2, k), 1).reshape(shape)
         x = _merge_runs(x, k, True)
     return x
 

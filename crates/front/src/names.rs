@@ -116,6 +116,7 @@ impl Namespace {
                 ("extra", Module(Kind::Extra)),
                 ("target_info", Module(Kind::TargetInfo)),
                 ("PropagateNan", Module(Kind::PropagateNan)),
+                ("CONSTEXPR_0", Int(0)),
                 ("TRITON_MAX_TENSOR_NUMEL", Int(limits::TILE_ELEMENTS)),
             ],
             Kind::PropagateNan => &[("NONE", Int(0)), ("ALL", Int(0xFFFF))],

@@ -229,4 +229,5 @@ float8e4b15 = dtype("fp8e4b15")
 float8e4b8 = dtype("fp8e4b8")
 float8e5b16 = dtype("fp8e5b16")
 
+CONSTEXPR_0 = constexpr(0)
 TRITON_MAX_TENSOR_NUMEL = 1 << 20

@@ -160,7 +160,8 @@ impl Builder {
             (false, true) if kind(right) <= kind(left) => left,
             _ => self.common_type(left, right, dividing)?,
         };
-        let dtype = if dividing && matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype };
+        let half = matches!(dtype, DType::F16 | DType::BF16) && (dtype == left || dtype == right);
+        let dtype = if dividing && half { DType::F32 } else { dtype };
         let shape_of = |operand: &Val| if let Val::Tile(value) = operand { self.function.shape(*value) } else { &[] };
         let tile = Tile { elem: dtype.into(), shape: self.common_shape(shape_of(a), shape_of(b))? };
         Ok([self.adopt(a, &tile)?, self.adopt(b, &tile)?])

@@ -99,7 +99,7 @@ def shapes():
     tl.cat(x, x, can_reorder=True)  #: int32[352]
     tl.flip(y, 0)  #: int32[3, 176]
     wl.part(y, 1, 2, axis=1)  #: int32[3, 88]
-    tl.topk(tl.zeros((2, 32), tl.float16), 4)  #: fp16[2, 4]
+    tl.topk(tl.zeros((2, 32), tl.float16), 4)  #: fp32[2, 4]
     tl.histogram(x, 8)  #: int32[8]
 
 
