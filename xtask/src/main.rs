@@ -48,6 +48,7 @@ fn test(pytest_arguments: &[String]) -> Outcome {
     // Tests that need ptxas or Triton find them in the environment.
     let environment = python.ancestors().nth(2).unwrap_or(root());
     run(cargo(&["test", "--workspace", "--exclude", "warploom-python"]).env("VIRTUAL_ENV", environment))?;
+    run(&mut cargo(&["run", "--example", "matmul"]))?;
     develop("develop")?;
     run(module(&["pytest"]).args(pytest_arguments))
 }
