@@ -169,7 +169,7 @@ def test_parameters_subclasses_and_reinterpreted_tensors(device):
         ((1,), {"value": 2}, TypeError, "got `value` twice"),
         ((1,), {"num_wraps": 2}, TypeError, "no parameter `num_wraps`.*num_warps"),
         ((1,), {"num_warps": "4"}, TypeError, "cannot use num_warps='4'"),
-        ((1,), {"num_warps": 3}, ValueError, "power of two"),
+        ((1,), {"num_warps": 33}, ValueError, "from 1 to 32"),
         ((1,), {"cluster": 17}, ValueError, "from 1 to 16"),
         (([1],), {}, TypeError, "argument `value`: a list"),
         ((2**64,), {}, ValueError, "argument `value`.*64 bits"),

@@ -61,9 +61,13 @@ impl SharedLayout {
         self.offsets.to().size() * self.elem_bytes
     }
 
-    /// The alignment that the buffer needs: the period of a hardware swizzle, else enough for TMA or a vector.
+    /// The alignment that the buffer needs: the period of a hardware swizzle, else what TMA asks of any tile.
     pub fn alignment(&self) -> u32 {
-        if self.offsets.is_placement() { self.bytes().next_power_of_two().min(128) } else { 1024 }
+        match self.space.shape() {
+            [] => self.elem_bytes,
+            _ if self.offsets.is_placement() => 128,
+            _ => 1024,
+        }
     }
 
     /// What one step of a place adds to the address, in bytes, where nothing is swizzled.

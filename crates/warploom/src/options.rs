@@ -8,7 +8,7 @@ use crate::Error;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Options {
-    /// The warps of a block, a power of two. A kernel with roles has as many as its roles need instead.
+    /// The warps of a block. A kernel with roles has as many as its roles need instead.
     pub num_warps: u32,
     /// How many trips ahead a plain loop may load.
     pub num_stages: u32,
@@ -47,11 +47,11 @@ impl Default for Options {
 impl Options {
     pub(crate) fn validate(&self) -> Result<(), Error> {
         let refuse = |rule: &str, value: u32| Err(Error::Invalid(format!("{rule}, not {value}")));
-        if !self.num_warps.is_power_of_two() || self.num_warps > 32 {
-            return refuse("num_warps must be a power of two from 1 to 32", self.num_warps);
+        if !(1..=32).contains(&self.num_warps) {
+            return refuse("num_warps must be from 1 to 32", self.num_warps);
         }
-        if !(1..=16).contains(&self.cluster) {
-            return refuse("cluster must be from 1 to 16", self.cluster);
+        if !(1..=8).contains(&self.cluster) {
+            return refuse("cluster must be from 1 to 8", self.cluster);
         }
         match self.max_registers {
             Some(count) if !(16..=256).contains(&count) => refuse("a limit on registers must be from 16 to 256", count),

@@ -40,6 +40,11 @@ impl GlobalAccess {
         Self { space, elem_bytes, run, vector }
     }
 
+    /// Whether any elements are known to be neighbours.
+    pub fn is_contiguous(&self) -> bool {
+        !self.run.is_empty()
+    }
+
     /// The bytes of the widest access that any layout allows.
     pub fn widest(&self) -> u32 {
         self.elem_bytes << self.vector

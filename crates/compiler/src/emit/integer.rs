@@ -64,6 +64,11 @@ impl Code {
             (Shr, Some(amount), _) => return self.shift_right(dtype, a, amount),
             (Div, _, Some(power)) if natural => return self.shift_right(dtype, a, power.trailing_zeros()),
             (Rem, _, Some(power)) if natural => return self.mask(dtype, a, power - 1),
+            (Div | Rem, ..) if b.reg.is_none() && b.add > 0 => {
+                let quotient = self.divide(dtype, a, b.add as u64);
+                let multiple = self.multiply(dtype, quotient, b);
+                return if op == Div { quotient } else { self.subtract(dtype, a, multiple) };
+            }
             (And, ..) if b.reg.is_none() => return self.mask(dtype, a, b.add),
             (And, ..) => BinaryOp::And,
             (Or, ..) => BinaryOp::Or,
@@ -165,6 +170,32 @@ impl Code {
                 product.into()
             }
         }
+    }
+
+    /// Divides by a positive constant, for which ptxas would otherwise emit its general routine. This is Granlund and
+    /// Montgomery's method: multiply by the reciprocal, scaled to one bit more than the type has.
+    fn divide(&mut self, dtype: DType, val: Val, divisor: u64) -> Val {
+        let (bits, x) = (dtype.bits(), Val::from(self.register(val, dtype)));
+        let Some(shift) = (divisor - 1).checked_ilog2() else { return x };
+        let unsigned = if bits == 64 { DType::U64 } else { DType::U32 };
+        let sign = self.shift_right(dtype, x, bits - 1);
+        if dtype.is_signed() && divisor.is_power_of_two() {
+            let bias = self.shift_right(unsigned, sign, bits - 1 - shift);
+            let biased = self.add(dtype, x, bias);
+            return self.shift_right(dtype, biased, shift + 1);
+        }
+        let reciprocal = (1u128 << (bits + shift + u32::from(!dtype.is_signed()))) / u128::from(divisor) + 1;
+        let high = self.full_width(ir::BinaryOp::MulHigh, dtype, x, Val::from_bits(dtype, reciprocal as u64));
+        if dtype.is_signed() {
+            let scaled = self.add(dtype, high, x);
+            let floor = self.shift_right(dtype, scaled, shift);
+            return self.subtract(dtype, floor, sign);
+        }
+        // The sum of `x` and `high` could overflow, so this takes their mean.
+        let gap = self.subtract(dtype, x, high);
+        let half = self.shift_right(dtype, gap, 1);
+        let mean = self.add(dtype, half, high);
+        self.shift_right(dtype, mean, shift)
     }
 
     pub fn shift_right(&mut self, dtype: DType, val: Val, amount: u32) -> Val {

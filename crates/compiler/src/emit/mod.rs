@@ -249,9 +249,7 @@ impl<'a> Emitter<'a> {
             }
             Machine::AwaitLoad { ticket, .. } => self.await_load(ticket),
             Machine::TmaStore { map, ref offsets, from, reduce } => self.tma_store(map, offsets, from, reduce),
-            Machine::AwaitStores { newer, landed } => {
-                self.code.guarded(self.team.leader, ptx::Tma::Wait { pending: newer, read: !landed });
-            }
+            Machine::AwaitStores { newer, landed } => self.code.push(ptx::Tma::Wait { pending: newer, read: !landed }),
             Machine::Wgmma { a, b, acc } => self.wgmma(result(), a, b, acc),
             Machine::AwaitDots { newer, .. } => self.code.push(ptx::Matrix::WgmmaWait { pending: newer }),
             Machine::Claim { pipe, to } => self.claim(pipe, to, result()),

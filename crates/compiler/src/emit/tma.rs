@@ -68,6 +68,8 @@ impl Emitter<'_> {
         for (coords, src) in self.boxes(from, offsets, 1) {
             self.code.guarded(self.team.leader, Tma::Store { reduce, map, coords, src, policy: None });
         }
-        self.code.guarded(self.team.leader, Tma::Commit);
+        // Groups are each thread's own, so committing and waiting do nothing in the others. ptxas would turn a
+        // predicate on either into a divergent branch.
+        self.code.push(Tma::Commit);
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! Operations link their tiles: an element-wise one wants a single layout, a transpose the same one transposed, a
 //! reduction or a broadcast its projection. Layouts start at *seeds* and flood along those links, and a tile keeps
-//! the first that reaches it. Dots go first, since hardware fixes theirs; then tiles from the largest down, and among
-//! equals the widest memory access. A flood stops at an access that it would make inefficient. Where two floods meet,
-//! `lower_tiles` converts.
+//! the first that reaches it. Dots go first, since hardware fixes theirs; then tiles from the largest down. Among
+//! equals, memory accesses lead: the one in the deepest loop, then the narrowest, whose layout the others can share. A
+//! flood stops at an access that it would make inefficient. Where two floods meet, `lower_tiles` converts.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -53,14 +53,25 @@ fn name_stored_tiles(unit: &mut Unit, block: &mut Block) {
 /// The tile that a layout flows to, and how its places relate if its shape differs.
 type Link = (Value, Option<Rc<Relation>>);
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Claim {
+    /// A gather is as slow in one layout as in another.
+    contiguous: bool,
+    loop_depth: u32,
+    narrow: Reverse<u32>,
+    /// Loads that overlap meet in the cache, but stores of partial sectors each go to memory.
+    stored: bool,
+}
+
 #[derive(Default)]
 struct Graph {
     index: FxHashSet<Value>,
     /// Every tile of data, with the warps that hold it.
     tiles: Vec<(Value, u32)>,
     links: FxHashMap<Value, Vec<Link>>,
-    /// The tiles that are loaded or stored, and whether stored.
-    accesses: FxHashMap<Value, (GlobalAccess, bool)>,
+    /// The tiles that are loaded or stored, and the claim of each to be a seed.
+    accesses: FxHashMap<Value, (GlobalAccess, Claim)>,
+    loop_depth: u32,
     accumulators: Vec<(Value, RegisterLayout)>,
     operands: Vec<(Value, RegisterLayout)>,
 }
@@ -91,9 +102,12 @@ impl Graph {
         }
         for inst in &block.insts {
             if is_control(inst) {
+                let outer = self.loop_depth;
+                self.loop_depth += u32::from(matches!(inst.op, Op::Loop { .. }));
                 for (index, nested) in inst.blocks.iter().enumerate() {
                     self.block(unit, nested, warps_of(&inst.op, index, warps));
                 }
+                self.loop_depth = outer;
             }
             if inst.results.first().is_none_or(|result| !self.index.contains(result)) {
                 self.inst(unit, inst, warps);
@@ -162,7 +176,14 @@ impl Graph {
 
     fn access(&mut self, unit: &Unit, op: &Op, tile: Value, ptr: Value, mask: Option<Value>) {
         if self.is_data(unit, tile) {
-            self.accesses.insert(tile, (GlobalAccess::new(unit, ptr, mask), !matches!(op, Op::Load { .. })));
+            let access = GlobalAccess::new(unit, ptr, mask);
+            let claim = Claim {
+                contiguous: access.is_contiguous(),
+                loop_depth: self.loop_depth,
+                narrow: Reverse(access.widest()),
+                stored: !matches!(op, Op::Load { .. }),
+            };
+            self.accesses.insert(tile, (access, claim));
             self.alike(unit, tile, op.operands().into_iter().filter(|&operand| operand != tile));
         }
     }
@@ -178,8 +199,7 @@ impl Graph {
         }
         let mut tiles = std::mem::take(&mut self.tiles);
         tiles.sort_by_cached_key(|(value, _)| {
-            let access = self.accesses.get(value).map(|(access, stored)| (access.widest(), *stored));
-            Reverse((unit.f.tile(*value).numel(), access))
+            Reverse((unit.f.tile(*value).numel(), self.accesses.get(value).map(|(_, claim)| *claim)))
         });
         for (value, warps) in tiles {
             if !unit.layouts.contains_key(&value) {
