@@ -5,40 +5,82 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 /// A GPU architecture.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Target {
-    /// Hopper.
-    #[default]
-    Sm90a,
+///
+/// Hopper has a path of its own. Every other target takes the portable one, `mma.sync` and `cp.async`, and uses newer
+/// arithmetic where the card has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    name: &'static str,
+    capability: u32,
+    shared_kib: u32,
+    isa: (u32, u32),
 }
 
 impl Target {
-    pub const ALL: &[Target] = &[Target::Sm90a];
+    const HOPPER: Target = Target::new("sm_90a", 90, 227, (8, 4));
 
-    /// The target for a card of this compute capability.
+    pub const ALL: &[Target] = &[
+        Target::new("sm_80", 80, 163, (8, 4)),
+        Target::new("sm_86", 86, 99, (8, 4)),
+        Target::new("sm_89", 89, 99, (8, 4)),
+        Target::HOPPER,
+        Target::new("sm_100", 100, 227, (8, 6)),
+        Target::new("sm_120", 120, 99, (8, 7)),
+    ];
+
+    const fn new(name: &'static str, capability: u32, shared_kib: u32, isa: (u32, u32)) -> Self {
+        Self { name, capability, shared_kib, isa }
+    }
+
+    /// The newest target that a card of this compute capability runs.
     pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|target| target.capability() == major * 10 + minor)
+        Self::ALL.iter().rev().copied().find(|target| target.runs_on(major, minor))
+    }
+
+    /// Portable PTX also runs on any later card; Hopper's runs on Hopper alone.
+    pub fn runs_on(self, major: u32, minor: u32) -> bool {
+        let card = major * 10 + minor;
+        if self.is_hopper() { card == self.capability } else { card >= self.capability }
     }
 
     /// The compute capability, as ten times the major version plus the minor one.
     pub fn capability(self) -> u32 {
-        match self {
-            Self::Sm90a => 90,
-        }
+        self.capability
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Sm90a => "sm_90a",
-        }
+        self.name
     }
 
     /// The most shared memory that one block may have.
     pub fn shared_bytes(self) -> u32 {
-        match self {
-            Self::Sm90a => 227 * 1024,
-        }
+        self.shared_kib * 1024
+    }
+
+    /// The oldest version of PTX that has all that is emitted for the target.
+    pub(crate) fn isa(self) -> (u32, u32) {
+        self.isa
+    }
+
+    /// Whether TMA, `wgmma` and `setmaxnreg` are used.
+    pub(crate) fn is_hopper(self) -> bool {
+        self == Self::HOPPER
+    }
+
+    /// Whether it has what came with Hopper and stayed: clusters, `elect.sync`, `stmatrix`, `mbarrier.try_wait`,
+    /// dependent launches and full bf16 arithmetic.
+    pub(crate) fn since_hopper(self) -> bool {
+        self.capability >= 90
+    }
+
+    pub(crate) fn has_fp8(self) -> bool {
+        self.capability >= 89
+    }
+}
+
+impl Default for Target {
+    fn default() -> Self {
+        Self::HOPPER
     }
 }
 

@@ -10,8 +10,11 @@ use warploom_ptx::{
     Statement, TernaryOp, Ty, UnaryOp,
 };
 
+use crate::Target;
+
 pub struct Code {
     pub entry: Entry,
+    pub target: Target,
     pub loc: Option<Loc>,
     scopes: Vec<Scope>,
     known: FxHashMap<Pure, Reg>,
@@ -61,9 +64,10 @@ pub fn bits_of(class: RegClass) -> Ty {
 }
 
 impl Code {
-    pub fn new(mut entry: Entry) -> Self {
+    pub fn new(mut entry: Entry, target: Target) -> Self {
         let holes = RegClass::ALL.map(|class| entry.new_reg(class));
-        Self { entry, loc: None, scopes: vec![Scope::default()], known: FxHashMap::default(), regs: Vec::new(), holes }
+        let (scopes, known) = (vec![Scope::default()], FxHashMap::default());
+        Self { entry, target, loc: None, scopes, known, regs: Vec::new(), holes }
     }
 
     pub fn finish(mut self) -> Entry {

@@ -42,12 +42,12 @@ use crate::{Kernel, KernelParam};
 
 pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let f = &*function;
-    let mut module = Module::new((8, 4), unit.options.target.name());
+    let mut module = Module::new(unit.options.target.isa(), unit.options.target.name());
     let mut entry = Entry::new(entry_name(&f.name));
     entry.reqntid = Some([32 * unit.warps, 1, 1]);
     entry.maxnreg = unit.registers.or(unit.options.max_registers);
     entry.reqnctapercluster = (unit.options.cluster > 1).then_some([unit.options.cluster, 1, 1]);
-    let mut code = Code::new(entry);
+    let mut code = Code::new(entry, unit.options.target);
     let shared = match unit.shared_bytes {
         0 => Val::ZERO,
         _ => code.mov(RegClass::B32, module.add_variable(Variable::dynamic_shared("warploom_shared", 1024))).into(),
