@@ -5,10 +5,12 @@ import enum
 import gc
 import math
 import weakref
+from pathlib import Path
 
+import numpy
 import pytest
 import torch
-from snippets import body, check, define, row
+from snippets import body, check, define, floats, row
 
 import warploom as wl
 import warploom.language as tl
@@ -159,6 +161,23 @@ def test_python_runs_at_compile_time(device):
     check(device, code, torch.arange(8) * 2 + 12, **names)
 
 
+def test_numpy_scalars_are_numbers(device):
+    check(device, "tl.arange(0, N) * HALF", row(0, 0.5), N=numpy.int64(2), HALF=numpy.float32(0.5))
+
+
+def test_a_kernel_can_ask_about_its_launch_and_target(device):
+    code = """
+        tl.static_assert(tl.target_info.is_cuda() and tl.target_info.cuda_capability_geq(8, 0))
+        tl.static_assert(not tl.target_info.cuda_capability_geq(99))
+        tl.extra.cuda.gdc_wait()
+        before = tl.extra.cuda.globaltimer()
+        tl.extra.cuda.gdc_launch_dependents()
+        sane = tl.extra.cuda.globaltimer() >= before and tl.extra.cuda.smid() >= 0
+        tl.join(tl.extra.cuda.num_warps(), tl.extra.cuda.num_threads()) * sane
+    """
+    check(device, code, row(2, 64), options={"num_warps": 2})
+
+
 def test_closures_and_defaults_are_seen(device):
     def make(offset, step):
         @wl.jit
@@ -185,6 +204,14 @@ def test_assertions_cost_nothing_unless_debugging(device):
     check(device, "assert x < 0\ntl.device_assert(x < 0)\nx", torch.tensor(1).int(), x=torch.tensor(1).int())
 
 
+@pytest.mark.simulator
+def test_assertions_are_checked_when_debugging(device):
+    x, debug = row(1, -1), {"debug": True}
+    check(device, "tl.device_assert(x > 0, 'masked', mask=x != -1)\nx", x, x=x, options=debug)
+    with pytest.raises(wl.KernelFault, match="a negative input"):
+        check(device, "assert x > 0, 'a negative input'\nx", x, x=x, options=debug)
+
+
 def test_a_compiled_kernel_does_not_keep_its_module_alive():
     kernel = wl.jit(define("def kernel(p):\n" + body("tl.store(p, 1)")))
     kernel.fn.__globals__["kernel"] = kernel
@@ -193,3 +220,11 @@ def test_a_compiled_kernel_does_not_keep_its_module_alive():
     del kernel
     gc.collect()
     assert watcher() is None
+
+
+def test_the_example_in_the_reference_runs(device):
+    page = (Path(__file__).parents[1] / "docs/language.md").read_text(encoding="utf-8")
+    example = page.split("```python\n")[1].split("```")[0]
+    x, y = floats(3, 100).to(device), torch.zeros(3, 100, device=device)
+    define(example + "kernel = softmax\n")[(3,)](x, y, 100, 128)
+    torch.testing.assert_close(y, x.softmax(1))

@@ -5,7 +5,7 @@ import math
 import mpmath
 import pytest
 import torch
-from snippets import check, evaluate, row
+from snippets import check, evaluate, floats, row
 
 NAN, INF = float("nan"), float("inf")
 SPECIAL = [0.0, -0.0, INF, -INF, NAN, 1.0, -1.0, 0.5, -2.0, 1e-30, -1e-30, 3e38, -3e38, 200.0, -200.0, 1e-40]
@@ -140,10 +140,54 @@ def test_rounding_to_integers(device):
     check(device, "libdevice.float2int_rd(x)", x.floor().int(), x=x)
 
 
-def test_directed_rounding_brackets_the_exact_result(device):
-    x = row(1.0, -1.0)
-    below, above = (evaluate(device, f"libdevice.div_{mode}(x, 3)", x, x=x) for mode in ("rd", "ru"))
-    assert (below.double() < x.double() / 3).all() and torch.equal(below.nextafter(row(INF, INF)), above)
+@pytest.mark.parametrize(
+    "call, exact",
+    [
+        ("add_{}(x, y)", lambda x, y: x + y),
+        ("sub_{}(x, y)", lambda x, y: x - y),
+        ("mul_{}(x, y)", lambda x, y: x * y),
+        ("div_{}(x, y)", lambda x, y: x / y),
+        ("fma_{}(x, y, y)", lambda x, y: x * y + y),
+        ("rcp_{}(x)", lambda x, y: 1 / x),
+        ("sqrt_{}(tl.abs(x))", lambda x, y: x.abs().sqrt()),
+    ],
+    ids=lambda value: value[:3] if isinstance(value, str) else "",
+)
+def test_named_roundings(device, call, exact):
+    x, y = floats(64), floats(64, seed=1) / 9
+    wide = exact(x.double(), y.double())
+    nearest = wide.float()
+    down = torch.where(nearest > wide, nearest.nextafter(row(-INF)), nearest)
+    up = torch.where(nearest < wide, nearest.nextafter(row(INF)), nearest)
+    for mode, want in {"rn": nearest, "rd": down, "ru": up, "rz": torch.where(wide > 0, down, up)}.items():
+        check(device, "libdevice." + call.format(mode), want, x=x, y=y)
+
+
+@pytest.mark.parametrize(
+    "call, expected, tolerance",
+    [
+        ("fast_expf(x)", torch.exp, 1e-6),
+        ("fast_exp10f(x)", lambda x: 10**x, 2e-6),
+        ("fast_logf(x * x)", lambda x: (x * x).log(), 1e-6),
+        ("fast_log10f(x * x)", lambda x: (x * x).log10(), 1e-6),
+        ("fast_powf(x * x, 1.5)", lambda x: x.abs() ** 3, 2e-6),
+        ("fast_tanf(x / 4)", lambda x: (x / 4).tan(), 1e-5),
+        ("fast_tanhf(x)", torch.tanh, 1e-3),
+        ("fast_dividef(3, x)", lambda x: 3 / x, 1e-6),
+        ("rcbrt(x * x * x)", torch.reciprocal, 1e-6),
+        ("rsqrt_rn(x * x)", lambda x: (x * x).double().rsqrt().float(), 0),
+        ("fdim(x, 0.5)", lambda x: (x - 0.5).relu(), 0),
+        ("saturatef(x)", lambda x: x.clamp(0, 1), 0),
+        ("signbit(x)", lambda x: x.signbit().int(), 0),
+        ("finitef(x * 3e38)", lambda x: (x * 3e38).isfinite(), 0),
+        ("llrint(x * 1e12)", lambda x: (x * 1e12).long(), 0),
+        ("float_as_int(x)", lambda x: x.view(torch.int32), 0),
+    ],
+    ids=lambda value: value.partition("(")[0] if isinstance(value, str) else "",
+)
+def test_the_other_functions(device, call, expected, tolerance):
+    x = floats(64)
+    check(device, f"libdevice.{call}", expected(x), tolerance=tolerance, x=x)
 
 
 @DTYPES

@@ -46,7 +46,7 @@ def _dot_in_runs(a, b, acc, longest):
         return tl.dot(a.to(tl.float16), b.to(tl.float16), acc)
     runs: tl.constexpr = min([n for n in range(1, k // 32 + 1) if k // 32 % n == 0 and k // n <= max(longest, 32)])
     for run in tl.static_range(runs):
-        acc += tl.dot(wl.part(a, run, runs, -1), wl.part(b, run, runs, -2))
+        acc = hw.add(acc, tl.dot(wl.part(a, run, runs, -1), wl.part(b, run, runs, -2)))
     return acc
 
 

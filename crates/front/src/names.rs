@@ -1,5 +1,7 @@
 //! The language's modules: which name means which builtin, prelude function, type or module.
 
+use warploom_ir::{DType, Elem};
+
 use crate::builtins::{self, Native};
 use crate::constant::{DTYPES, FOREIGN_DTYPES};
 use crate::{Constant, limits, prelude};
@@ -104,7 +106,7 @@ impl Namespace {
     }
 
     fn members(self) -> &'static [(&'static str, Member)] {
-        use Member::{Int, Module};
+        use Member::{Int, Module, Pointer};
         match self.0 {
             Kind::Root => &[("language", Module(Kind::Language))],
             // Triton spreads the language over several modules. Here each of them is the whole.
@@ -116,6 +118,7 @@ impl Namespace {
                 ("extra", Module(Kind::Extra)),
                 ("target_info", Module(Kind::TargetInfo)),
                 ("PropagateNan", Module(Kind::PropagateNan)),
+                ("pi32_t", Pointer(DType::I32)),
                 ("CONSTEXPR_0", Int(0)),
                 ("TRITON_MAX_TENSOR_NUMEL", Int(limits::TILE_ELEMENTS)),
             ],
@@ -145,6 +148,7 @@ impl Namespace {
 enum Member {
     Module(Kind),
     Int(u64),
+    Pointer(DType),
 }
 
 impl Member {
@@ -152,6 +156,7 @@ impl Member {
         match *self {
             Self::Module(kind) => Constant::Namespace(Namespace(kind)),
             Self::Int(value) => Constant::Int(value.into()),
+            Self::Pointer(dtype) => Elem::Ptr(dtype).into(),
         }
     }
 }

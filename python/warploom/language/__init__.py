@@ -65,6 +65,7 @@ from warploom.language._tiles import (
     sub,
     to_tensor,
     trans,
+    tuple,
     view,
     where,
 )

@@ -28,6 +28,11 @@ def full(shape: Any, value: Tile, dtype: Any) -> Tile:
 
 
 @builtin
+def tuple(args: Any) -> Tile:
+    """A tuple of the items."""
+
+
+@builtin
 def to_tensor(x: Tile) -> Tile:
     """A number as a run-time scalar."""
 

@@ -57,6 +57,20 @@ pub static BUILTINS: &[Native] = &[
     }),
 ];
 
+/// The methods of strings.
+pub static STRING: &[Native] = &[
+    native("lower", "self", |b, args| Ok(Val::of(&*b.text(&args[0])?.to_lowercase()))),
+    native("upper", "self", |b, args| Ok(Val::of(&*b.text(&args[0])?.to_uppercase()))),
+    native("startswith", "self prefix", |b, args| has_affix(b, args, |text, part| text.starts_with(part))),
+    native("endswith", "self suffix", |b, args| has_affix(b, args, |text, part| text.ends_with(part))),
+];
+
+fn has_affix(b: &Builder, args: &[Arg], test: fn(&str, &str) -> bool) -> Fallible<Val> {
+    let (text, parts) = (b.text(&args[0])?, b.list(&args[1]));
+    let parts: Vec<_> = parts.iter().map(|part| b.text(part)).collect::<Fallible<_>>()?;
+    Ok(Val::of(parts.iter().any(|part| test(&text, part))))
+}
+
 fn number(b: &Builder, arg: &Arg, dtype: &str) -> Fallible<Number> {
     let number = arg.val.to_constant().as_ref().and_then(Number::of);
     number.ok_or_else(|| b.expected(arg, "a compile-time number").advise(format!("at run time, write `x.to({dtype})`")))
@@ -95,10 +109,10 @@ fn tuple(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     if args[0].val.is_none() { b.tuple(Vec::new()) } else { b.tuple(b.sequence(&args[0].val)?) }
 }
 
+/// A constant is unwrapped before it is tested, as in Triton, so nothing is an instance of `constexpr`.
 fn is_instance(b: &Builder, value: &Val, class: &Val, classes: &Arg) -> Fallible<bool> {
     let name = if let Val::Const(Constant::Builtin(builtin)) = class { builtin.name() } else { "" };
     Ok(match (name, value) {
-        ("constexpr", _) => value.to_constant().is_some(),
         ("tensor", Val::Window(window)) => matches!(window.kind, WindowKind::BlockPointer { .. }),
         ("tensor_descriptor", Val::Window(window)) => matches!(window.kind, WindowKind::Descriptor { .. }),
         ("pointer_type", Val::Const(Constant::Type(tile))) => tile.is_scalar() && matches!(tile.elem, Elem::Ptr(_)),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use warploom_ir::{DType, Elem, Tile};
 
 use super::{Builder, Val, Window, WindowKind};
-use crate::builtins::{self, Native, arithmetic, roles, window};
+use crate::builtins::{self, Native, arithmetic, python, roles, window};
 use crate::constant::{DTYPES, FOREIGN_DTYPES};
 use crate::error::Fallible;
 use crate::number::{exponent_bias, integer_range, mantissa_bits};
@@ -77,6 +77,10 @@ impl Builder {
                     _ => method(tile_method(name)),
                 }
             }
+            Val::Const(Constant::Int(value)) if name == "bit_length" => {
+                Some(Val::Answer((128 - value.unsigned_abs().leading_zeros()).into()))
+            }
+            Val::Const(Constant::Str(_)) => method(builtins::find(python::STRING, name)),
             // An integer argument that equals 1 is a constant, and must still do what the others do.
             Val::Const(constant) if of.is_number() => match name {
                 "dtype" | "type" => Some(Val::of(self.literal_type(constant)?)),

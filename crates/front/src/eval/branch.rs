@@ -113,18 +113,27 @@ impl Builder {
         merge: &mut Merge,
         flows: &[Flow; 2],
     ) -> Fallible<Option<(Merged, Option<Value>, Span)>> {
-        let (merged, span) = match flows {
-            [Flow::Next, Flow::Next] => return Ok(None),
-            [Flow::Returned { value, span, .. }, Flow::Next] => (self.merge_one(merge, 0, value), *span),
-            [Flow::Next, Flow::Returned { value, span, .. }] => (self.merge_one(merge, 1, value), *span),
-            [Flow::Returned { value: a, span, .. }, Flow::Returned { value: b, span: other, .. }] => {
+        // Running off the end of a function that otherwise returns a value gives zeros.
+        let end = self.frame.span(self.frame.definition.syntax.at);
+        let results = flows.each_ref().map(|flow| match flow {
+            Flow::Returned { value, span, .. } => Some((value, *span)),
+            Flow::Next => None,
+        });
+        let ran_off = |value: &Val, span: Span| value.is_none() && span == end;
+        let (merged, span) = match results {
+            [Some((a, span)), Some((b, other))] if !ran_off(a, span) && !ran_off(b, other) => {
                 let merged = self.merge(merge, a, b)?.ok_or_else(|| {
-                    Mistake::new(*span, format!("this returns {}", self.describe(a)))
-                        .note(*other, format!("but otherwise the result is {}", self.describe(b)))
+                    Mistake::new(span, format!("this returns {}", self.describe(a)))
+                        .note(other, format!("but otherwise the result is {}", self.describe(b)))
                         .advise("returns that are chosen at run time need the same type and shape")
                 })?;
-                (merged, *span)
+                (merged, span)
             }
+            [Some((value, span)), other] if other.is_none() || !ran_off(value, span) => {
+                (self.merge_one(merge, 0, value), span)
+            }
+            [_, Some((value, span))] => (self.merge_one(merge, 1, value), span),
+            [_, None] => return Ok(None),
         };
         let cond = merge.cond;
         let when = match flows {

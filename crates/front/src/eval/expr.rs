@@ -212,6 +212,7 @@ impl Builder {
                 let mistake = self.error(format!("this unrolls to more than the limit of {} trips", limits::UNROLL));
                 return Err(mistake.advise("use `range`, which is a run-time loop"));
             }
+            self.step()?;
             items.push(Val::Const(Constant::Int(index)));
             next = index.checked_add(step);
         }

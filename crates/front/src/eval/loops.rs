@@ -9,6 +9,8 @@ use super::branch::Condition;
 use super::frame::{Local, Scope};
 use super::stmt::Flow;
 use super::{Builder, Range, Val};
+use crate::Constant;
+use crate::constant::DTYPES;
 use crate::error::{Fallible, Mistake};
 use crate::syntax::{Body, Expr, Extent, Name};
 
@@ -16,6 +18,8 @@ use crate::syntax::{Body, Expr, Extent, Name};
 struct Trip<'a> {
     /// The types of the loop's items, and what they are assigned to.
     items: Option<(&'a Expr, Vec<Tile>)>,
+    /// The type that the body sees a range's index as.
+    index: Option<DType>,
     body: &'a Body,
     /// The test of a `while`, and its value on entry.
     test: Option<(&'a Expr, Value)>,
@@ -23,8 +27,13 @@ struct Trip<'a> {
 
 impl Builder {
     pub(super) fn for_loop(&mut self, at: Extent, target: &Expr, over: &Expr, body: &Body) -> Fallible<Flow> {
+        let mut index = None;
         let (kind, items) = match self.eval(over)? {
-            Val::Range(range) if !range.unrolled => self.counted(&range)?,
+            Val::Range(range) if !range.unrolled => {
+                let (kind, counter, seen) = self.counted(&range)?;
+                index = Some(seen);
+                (kind, vec![Tile::scalar(counter)])
+            }
             Val::Programs => (LoopKind::Programs, vec![Tile::scalar(DType::I32)]),
             Val::Pipe(pipe) => (LoopKind::Pipe(pipe), self.popped_fields(pipe)?),
             over @ (Val::Range(_) | Val::Tuple(_)) => return self.unrolled(target, &over, body),
@@ -33,11 +42,10 @@ impl Builder {
                 return Err(mistake.advise("a `for` runs over a range, a tuple, a pipe or `wl.programs()`"));
             }
         };
-        let index = if let LoopKind::Range { start, .. } = kind { Some(self.function.dtype(start)) } else { None };
         self.blame(at);
         let span = self.span;
         target.each_target(&mut |name| self.frame.locals[name] = Local::Unset);
-        self.repeat(kind, &Trip { items: Some((target, items)), body, test: None })?;
+        self.repeat(kind, &Trip { items: Some((target, items)), index, body, test: None })?;
         let after = index.map_or(Local::Gone(Scope::Loop, span), Local::Spent);
         target.each_target(&mut |name| self.frame.locals[name] = after.clone());
         Ok(Flow::Next)
@@ -49,7 +57,7 @@ impl Builder {
             return Ok(());
         }
         self.blame(at);
-        self.repeat(LoopKind::While, &Trip { items: None, body, test: Some((test, first)) })
+        self.repeat(LoopKind::While, &Trip { items: None, index: None, body, test: Some((test, first)) })
     }
 
     fn loop_condition(&mut self, test: &Expr) -> Fallible<Value> {
@@ -76,8 +84,8 @@ impl Builder {
         Ok(Flow::Next)
     }
 
-    /// The index has the common type of the three bounds.
-    fn counted(&mut self, range: &Range) -> Fallible<(LoopKind, Vec<Tile>)> {
+    /// The loop, the type that it counts in, and the type of its index, which is the common type of the three bounds.
+    fn counted(&mut self, range: &Range) -> Fallible<(LoopKind, DType, DType)> {
         let mut args = range.bounds.clone().map(|bound| self.arg(bound));
         let mut dtype = DType::Bool;
         for arg in &mut args {
@@ -88,12 +96,11 @@ impl Builder {
             dtype = self.common_type(dtype, self.number_type(bound)?, false)?;
             arg.val = bound.into();
         }
-        // An unsigned index cannot count down.
-        if matches!(range.bounds[2], Val::Const(crate::Constant::Int(..0))) && !dtype.is_signed() {
-            dtype = DType::I64;
-        }
-        let [start, end, step] = args.each_ref().map(|arg| self.scalar_int(arg, dtype));
-        Ok((LoopKind::Range { start: start?, end: end?, step: step? }, vec![Tile::scalar(dtype)]))
+        // An unsigned counter cannot count down.
+        let downward = matches!(range.bounds[2], Val::Const(Constant::Int(..0)));
+        let counter = if downward && !dtype.is_signed() { DType::I64 } else { dtype };
+        let [start, end, step] = args.each_ref().map(|arg| self.scalar_int(arg, counter));
+        Ok((LoopKind::Range { start: start?, end: end?, step: step? }, counter, dtype))
     }
 
     fn repeat(&mut self, kind: LoopKind, trip: &Trip<'_>) -> Fallible<()> {
@@ -151,7 +158,7 @@ impl Builder {
             if let Some((_, tiles)) = &trip.items {
                 args.extend(tiles.iter().map(|tile| this.function.new_value(tile.clone())));
             }
-            let item = Val::one_or_many(&args);
+            let item = trip.index.map_or_else(|| Val::one_or_many(&args), |seen| this.convert(args[0], seen).into());
             args.extend(trip.test.map(|_| this.function.new_value(DType::Bool)));
             for (name, start) in carried {
                 let leaves = start.leaves().into_iter().map(|leaf| this.function.new_value(this.tile(leaf).clone()));
@@ -178,8 +185,7 @@ impl Builder {
         let advice = match end {
             Val::Tile(value) if self.function.elem(value).pointee().is_none() => {
                 let Tile { elem, shape } = self.tile(value);
-                let dtype =
-                    crate::constant::DTYPES.iter().find(|known| known.0 == elem.repr()).map_or("", |known| known.1);
+                let dtype = DTYPES.iter().find(|known| known.0 == elem.repr()).map_or("", |known| known.1);
                 format!("start it with that type, as in `tl.zeros({shape:?}, tl.{dtype})`, or convert it in the loop")
             }
             _ => "a variable keeps its type and shape from one trip to the next".to_owned(),

@@ -16,6 +16,8 @@ mod roles;
 mod stmt;
 mod value;
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 use warploom_ir::{DType, Elem, Function, Inst, Op, Param, Shape, Span, Tile, Type, Value};
 
@@ -58,7 +60,7 @@ pub struct Builder {
     team: Option<Team>,
     /// The bits of each `Op::Const`, so that converting or stretching one makes another.
     splats: FxHashMap<Value, u64>,
-    steps: u32,
+    steps: Cell<u32>,
 }
 
 /// What encloses the code being evaluated.
@@ -89,7 +91,7 @@ impl Builder {
             frame,
             team: None,
             splats: FxHashMap::default(),
-            steps: 0,
+            steps: Cell::new(0),
         }
     }
 
@@ -149,9 +151,9 @@ impl Builder {
     }
 
     /// Counts one step of work, so that no kernel takes for ever to build.
-    fn step(&mut self) -> Fallible<()> {
-        self.steps += 1;
-        if self.steps <= limits::STEPS {
+    fn step(&self) -> Fallible<()> {
+        self.steps.update(|steps| steps.saturating_add(1));
+        if self.steps.get() <= limits::STEPS {
             return Ok(());
         }
         let message = format!("building this kernel takes more than the limit of {} steps", limits::STEPS);

@@ -26,6 +26,14 @@ def _first_positive(a, b):
 
 
 @wl.jit
+def _without_an_else(x):
+    if x > 0:
+        return 1.0
+    elif x <= 0:
+        return 2.0
+
+
+@wl.jit
 def _sum_all(*items, start=0):
     if len(items) == 0:
         return start
@@ -75,6 +83,7 @@ def _twice(n):
 @wl.jit
 def returns_under_conditions(out="*i32", n="i32"):
     _sign(n)
+    _without_an_else(n) + 0  #: fp32
     value, found = _first_positive(n, n * n)
     value + 0  #: int32
     if n > 4:
@@ -123,6 +132,8 @@ def loops_carry_values(p="*fp32", n="i64", one=1):
         one += 1
     one + 0  #: int32
     i + 0  #: int64
+    for j in range(n.to(tl.uint32), 0, -1):
+        j + 0  #: uint32
     while n > 0:
         n //= 2
 
@@ -135,6 +146,7 @@ def static_loops_unroll():
     first, *rest = [tl.full((), k, tl.int8) for k in range(4) if k != 1]
     _sum_all(first, *rest) + 0  #: int32
     tl.static_assert(len(rest) == 2 and (1, 2, 3)[::-1] == (3, 2, 1) and 2 in (1, 2) and MODE == "fast")
+    tl.static_assert(WIDTH.bit_length() == 3 and MODE.upper().startswith(("SLOW", "FA")) and not MODE.endswith("x"))
 
 
 @wl.jit

@@ -48,3 +48,9 @@ def huge_tuple():
 @wl.jit
 def huge_number():
     10**100  #! the limit of 127 bits
+
+
+@wl.jit
+def endless_work():
+    for _ in tl.static_range(1000):
+        len(range(60000))  #! the limit of 4194304 steps
