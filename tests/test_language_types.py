@@ -27,7 +27,8 @@ UNARY = """
     | tl.min({0}, 1, keep_dims=True) | tl.max({0}, 1, return_indices=True)[0] | tl.argmin({0}, 1) | tl.xor_sum({0}, 0)
     | tl.cumsum({0}) | tl.cumprod({0}, 1) | tl.softmax({0}) | tl.sort({0}) | tl.topk({0}, 4) | tl.flip({0}, 1)
     | tl.dot({0}, {0}) | tl.dot({0}, {0}, out_dtype=tl.float16) | tl.zeros_like({0}) | tl.join({0}, {0})
-    | tl.interleave({0}, {0}) | {0}[:, None] | tl.ravel({0}) | tl.rand(1, {0}) | tl.randint({0}, {0}) | tl.clamp({0}, 0.0, 1.0)
+    | tl.interleave({0}, {0}) | {0}[:, None] | tl.ravel({0}) | tl.rand(1, {0}) | tl.randint({0}, {0})
+    | tl.clamp({0}, 0.0, 1.0)
 """
 SCALARS = """
     tl.cdiv(7, 2) | tl.maximum(1, 2.0) | tl.where(a_int1, 1, 2) | tl.where(a_int1, 1, 2.5) | tl.full((), 1, tl.int8)
