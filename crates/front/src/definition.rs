@@ -49,9 +49,9 @@ impl Annotation {
 }
 
 impl Definition {
-    /// Parses the first function in `source`, which may be indented and decorated.
+    /// Parses the one function in `source`, which may be indented and decorated.
     pub fn parse(source: Arc<SourceFile>, resolver: Arc<dyn Resolver>) -> Result<Self, Error> {
-        match parse::items(&source)?.into_iter().find(|(_, item)| matches!(item, Item::Function(_))) {
+        match parse::items(&source, true)?.pop() {
             Some((_, Item::Function(syntax))) => Ok(Self { syntax, resolver, in_prelude: false }),
             _ => {
                 let diagnostic = Diagnostic::new(Span::default(), "this source defines no function");

@@ -29,7 +29,7 @@ impl Module {
     /// Parses `text`. The path is only for reports.
     pub fn parse(path: &str, text: &str) -> Result<Self, Error> {
         let source = Arc::new(SourceFile::new(path, text.trim_start_matches('\u{feff}'), 1));
-        let bindings: Arc<[Binding]> = parse::items(&source)?
+        let bindings: Arc<[Binding]> = parse::items(&source, false)?
             .into_iter()
             .map(|(name, item)| Binding { name, item, value: OnceLock::new() })
             .collect();

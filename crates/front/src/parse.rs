@@ -22,8 +22,9 @@ pub enum Item {
     Import(String),
 }
 
-/// Parses a file, or an indented piece of one, into the names that it binds, in order.
-pub fn items(source: &Arc<SourceFile>) -> Result<Vec<(String, Item)>, Error> {
+/// Parses a file, or an indented piece of one, into the names that it binds, in order. With `alone`, the source
+/// must be one statement.
+pub fn items(source: &Arc<SourceFile>, alone: bool) -> Result<Vec<(String, Item)>, Error> {
     if source.text.len() > limits::SOURCE_BYTES {
         let message = format!("the source is longer than the limit of {} bytes", limits::SOURCE_BYTES);
         return Err(Error::in_file(source, Diagnostic::new(Span::default(), message)));
@@ -47,6 +48,11 @@ pub fn items(source: &Arc<SourceFile>) -> Result<Vec<(String, Item)>, Error> {
             [ast::Stmt::If(opener)] if indented => &opener.body[..],
             stmts => stmts,
         };
+        if let [_, stray, ..] = stmts
+            && alone
+        {
+            return Err(lowering.error(stray.range(), "this is outside the function".to_owned()));
+        }
         let mut items = Vec::new();
         stmts.iter().for_each(|stmt| lowering.item(stmt, &mut items));
         match lowering.too_deep {

@@ -63,6 +63,13 @@ fn an_indented_function_keeps_its_lines_and_columns() {
 }
 
 #[test]
+fn a_statement_that_has_slipped_out_of_its_function_is_not_ignored() {
+    let source = Arc::new(SourceFile::new("k.py", "    def k(x):\n        pass\n    tl.store(x, 1)\n", 1));
+    let error = Definition::parse(source, Arc::new(OnlyLanguage)).unwrap_err();
+    assert_eq!(error.diagnostic.message, "this is outside the function");
+}
+
+#[test]
 fn how_a_file_was_saved_changes_nothing() {
     let clean = [HEAD, "@wl.jit\ndef k(x):\n    step = 2.0\n    tl.store(x, tl.load(x) * step)\n"].concat();
     let odd = format!("\u{feff}{}", clean.replace('\n', "\r\n").replace("    ", "\t").replace("step", "größe"));
