@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use warploom_ptx::Special;
 
+use crate::check::{Checker, ClusterHistory, LaunchHistory};
 use crate::decode::Preset;
 use crate::lanes::{GARBAGE, Mask, Slot, build};
 use crate::machine::Geometry;
@@ -18,6 +19,8 @@ pub(crate) struct Cluster {
     /// Those of all the blocks, in order.
     pub warps: Vec<Warp>,
     barrier: ClusterBarrier,
+    /// Only in a checked launch.
+    pub history: Option<ClusterHistory>,
 }
 
 #[derive(Default)]
@@ -73,11 +76,18 @@ impl Cluster {
     }
 
     /// Gives each warp a turn.
-    pub fn take_turns(&mut self, program: &Program, device: &mut Device) -> Step {
-        for warp in self.warps.iter_mut().filter(|warp| warp.live != 0) {
+    pub fn take_turns(
+        &mut self,
+        program: &Program,
+        device: &mut Device,
+        mut history: Option<&mut LaunchHistory>,
+    ) -> Step {
+        for (position, warp) in self.warps.iter_mut().enumerate().filter(|(_, warp)| warp.live != 0) {
+            let histories = history.as_deref_mut().zip(self.history.as_mut());
+            let check = histories.map(|(launch, cluster)| Checker::new(launch, cluster, &program.fragments, position));
             let (blocks, cluster_barrier) = (&mut self.blocks[..], &mut self.barrier);
             let path = Path { pc: 0, lanes: 0, parked: false };
-            Context { warp, blocks, cluster_barrier, device, path, polled: None }.take_turn(&program.ops)?;
+            Context { warp, blocks, cluster_barrier, device, check, path, polled: None }.take_turn(&program.ops)?;
             if warp.live == 0 {
                 device.progress += 1;
                 self.barrier.leave(warp.cluster_arrival);
@@ -85,6 +95,7 @@ impl Cluster {
                 block.live_warps -= 1;
                 if block.live_warps == 0 {
                     ops::retire(block)?;
+                    self.history.iter().try_for_each(|history| history.check_barriers(warp.rank))?;
                 }
             }
         }

@@ -8,7 +8,7 @@ use warploom_ptx::{
 
 use crate::MAX_SHARED_BYTES;
 use crate::lanes::{Mask, Registers, Slot, build};
-use crate::memory::SHARED_START;
+use crate::memory::{SHARED_START, generic};
 use crate::program::Guard;
 
 /// The error says why an instruction cannot be simulated.
@@ -57,6 +57,12 @@ impl Pointer {
     pub fn all(self, regs: &Registers) -> [u64; 32] {
         let bases = regs.read::<u64>(self.base);
         build(|lane| bases[lane].wrapping_add(self.offset))
+    }
+
+    /// Each lane's generic address, given the space that the operand is in.
+    pub fn generic(self, regs: &Registers, space: Space) -> [u64; 32] {
+        let addresses = self.all(regs);
+        build(|lane| generic(space, addresses[lane]))
     }
 
     pub fn get(self, regs: &Registers, lane: usize) -> u64 {

@@ -23,6 +23,8 @@ pub struct Fault {
     pub message: String,
     /// Where it happened; for a deadlock, the likeliest cause among `blocked`. `None` if no thread is to blame.
     pub site: Option<Box<Site>>,
+    /// For a race, the other access, which this run happened to make first.
+    pub earlier: Option<Box<Site>>,
     /// For a deadlock, every warp of one stuck block that has not exited.
     pub blocked: Vec<BlockedWarp>,
 }
@@ -32,6 +34,10 @@ pub enum FaultKind {
     OutOfBounds,
     Misaligned,
     Deadlock,
+    /// Two conflicting accesses that nothing orders. Only a checked launch reports this and the next.
+    Race,
+    /// A read of shared memory that nothing wrote.
+    Uninitialized,
     /// A barrier, an mbarrier or a collective instruction was misused.
     Barrier,
     /// An instruction got operands for which the ISA defines no result.
@@ -48,6 +54,8 @@ impl FaultKind {
             FaultKind::OutOfBounds => "out-of-bounds",
             FaultKind::Misaligned => "misaligned",
             FaultKind::Deadlock => "deadlock",
+            FaultKind::Race => "race",
+            FaultKind::Uninitialized => "uninitialized",
             FaultKind::Barrier => "barrier",
             FaultKind::IllegalInstruction => "illegal-instruction",
             FaultKind::Trap => "trap",
@@ -115,7 +123,7 @@ pub enum Wait {
 
 impl Fault {
     pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Fault {
-        Fault { kind, message: message.into(), site: None, blocked: Vec::new() }
+        Fault { kind, message: message.into(), site: None, earlier: None, blocked: Vec::new() }
     }
 }
 
@@ -124,6 +132,9 @@ impl fmt::Display for Fault {
         write!(f, "{}: {}", self.kind.name(), self.message)?;
         if let (Some(site), []) = (&self.site, &self.blocked[..]) {
             write!(f, "\n  in thread {:?} of block {:?}, at {}", site.thread, site.block, site.location)?;
+        }
+        if let Some(site) = &self.earlier {
+            write!(f, "\n  and thread {:?} of block {:?}, at {}", site.thread, site.block, site.location)?;
         }
         for BlockedWarp { warp, location, wait } in &self.blocked {
             write!(f, "\n  warp {warp} waits for {wait}, at {location}")?;

@@ -19,6 +19,8 @@ pub struct Launch<'a> {
     pub params: &'a [&'a [u8]],
     /// All the host memory that the kernel may touch. Regions may overlap.
     pub regions: &'a [Region<'a>],
+    /// Also look for races and for reads of shared memory that nothing wrote.
+    pub check: bool,
     /// Asked every few milliseconds, on the calling thread. True ends the run with `FaultKind::Cancelled`.
     pub cancel: Option<&'a dyn Fn() -> bool>,
 }
@@ -26,7 +28,16 @@ pub struct Launch<'a> {
 impl Default for Launch<'_> {
     fn default() -> Self {
         let one = [1; 3];
-        Launch { grid: one, block: one, cluster: one, dynamic_shared_bytes: 0, params: &[], regions: &[], cancel: None }
+        Launch {
+            grid: one,
+            block: one,
+            cluster: one,
+            dynamic_shared_bytes: 0,
+            params: &[],
+            regions: &[],
+            check: false,
+            cancel: None,
+        }
     }
 }
 

@@ -5,10 +5,12 @@
 //! nothing can change any more (`stall`).
 //!
 //! Wherever the hardware may choose, the simulator makes the choice that exposes a missing wait: asynchronous work
-//! finishes only when something waits for it, and its destination holds garbage until then.
+//! finishes only when something waits for it, and its destination holds garbage until then. On request, `check` also
+//! finds the races that this one schedule does not expose.
 //!
 //! The crate reads PTX text and shares no logic with the compiler, so the two can disagree.
 
+mod check;
 mod cluster;
 mod decode;
 mod fault;

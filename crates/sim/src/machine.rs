@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::check::LaunchHistory;
 use crate::cluster::Cluster;
 use crate::memory::{Device, SHARED_START};
 use crate::stall::{self, Watch};
@@ -12,21 +13,31 @@ use crate::{Fault, FaultKind, Launch, MAX_SHARED_BYTES, MULTIPROCESSORS, Program
 /// none has finished they may be waiting for others, so as many are admitted as the hardware could hold.
 const ROUNDS_BEFORE_CROWDING: u64 = 128;
 
+/// How long a read of unwritten memory goes unreported, in case a write that races with it turns up.
+const ROUNDS_TO_FIND_A_WRITER: u64 = 64;
+
 const NANOSECONDS_PER_ROUND: u64 = 1000;
 const CANCEL_INTERVAL: Duration = Duration::from_millis(5);
 
 pub(crate) fn run(program: &Program, launch: &Launch<'_>) -> Result<(), Fault> {
     let geometry = Geometry::new(program, launch).map_err(|message| Fault::new(FaultKind::InvalidLaunch, message))?;
     let mut device = Device::new(&program.frame, launch);
-    let mut waiting = 0..geometry.clusters().into_iter().map(u64::from).product();
+    let mut history = launch.check.then(|| LaunchHistory::new(launch, device.dynamic_shared));
+    let clusters = geometry.clusters().into_iter().map(u64::from).product();
+    let (mut waiting, mut rounds_since_unwritten) = (0..clusters, 0);
     let (mut resident, mut spare) = (Vec::<Cluster>::new(), Vec::<Cluster>::new());
     let (mut watch, mut rounds_since_finish, mut last_check) = (Watch::default(), 0, Instant::now());
     loop {
-        let per_multiprocessor = if rounds_since_finish < ROUNDS_BEFORE_CROWDING { 1 } else { geometry.occupancy };
+        // A checked kernel may count on no more than one block a multiprocessor, and on no order among blocks.
+        let is_crowded = rounds_since_finish >= ROUNDS_BEFORE_CROWDING && !launch.check;
+        let per_multiprocessor = if is_crowded { geometry.occupancy } else { 1 };
         let capacity = (MULTIPROCESSORS * per_multiprocessor / geometry.blocks_per_cluster()).max(1) as usize;
         for index in waiting.by_ref().take(capacity.saturating_sub(resident.len())) {
+            let index = if launch.check { out_of_order(index, clusters) } else { index };
             let mut cluster = spare.pop().unwrap_or_default();
             cluster.start(index, program, &geometry, &device);
+            let (ranks, warps) = (cluster.blocks.len(), geometry.warps_per_block() as usize);
+            cluster.history = history.as_mut().map(|history| history.start_cluster(index, ranks, warps));
             resident.push(cluster);
         }
         if resident.is_empty() {
@@ -35,7 +46,18 @@ pub(crate) fn run(program: &Program, launch: &Launch<'_>) -> Result<(), Fault> {
         }
 
         for cluster in &mut resident {
-            if let Err(Stop::Fault(misstep)) = cluster.take_turns(program, &mut device) {
+            let misstep = match cluster.take_turns(program, &mut device, history.as_mut()) {
+                Err(Stop::Fault(misstep)) => Some(misstep),
+                _ => None,
+            };
+            let is_over = misstep.is_some() || cluster.is_done();
+            let unwritten = cluster.history.as_mut().and_then(|history| {
+                rounds_since_unwritten += u64::from(history.unwritten.is_some());
+                history.unwritten.take_if(|_| is_over || rounds_since_unwritten > ROUNDS_TO_FIND_A_WRITER)
+            });
+            // Any other fault may well come from the garbage that was read.
+            let is_race = misstep.as_ref().is_some_and(|misstep| misstep.kind == FaultKind::Race);
+            if let Some(misstep) = if is_race { misstep } else { unwritten.or(misstep) } {
                 return Err(place(*misstep, cluster, program, &geometry));
             }
         }
@@ -57,9 +79,18 @@ pub(crate) fn run(program: &Program, launch: &Launch<'_>) -> Result<(), Fault> {
     }
 }
 
+/// Odd clusters upwards and then even ones downwards, so that a cluster starts far from both its neighbours.
+fn out_of_order(turn: u64, clusters: u64) -> u64 {
+    if turn < clusters / 2 { 2 * turn + 1 } else { 2 * (clusters - 1 - turn) }
+}
+
 fn place(misstep: Misstep, cluster: &Cluster, program: &Program, geometry: &Geometry) -> Fault {
     let site = misstep.origin.map(|origin| site(origin, cluster, program, geometry));
-    Fault { site, ..Fault::new(misstep.kind, misstep.message) }
+    let earlier = misstep.earlier.map(|(cluster, Origin { rank, warp, lane, pc })| {
+        let (block, thread) = (geometry.block_id(cluster, rank), geometry.thread_id(warp, lane));
+        Box::new(Site { block, thread, location: program.location(pc) })
+    });
+    Fault { site, earlier, ..Fault::new(misstep.kind, misstep.message) }
 }
 
 pub(crate) fn site(origin: Origin, cluster: &Cluster, program: &Program, geometry: &Geometry) -> Box<Site> {

@@ -25,6 +25,18 @@ pub(crate) const fn window(space: Space) -> u64 {
     }
 }
 
+/// Whether a generic address lies in the window of shared, parameter or local memory.
+#[inline]
+pub(crate) fn is_in(space: Space, address: u64) -> bool {
+    address >> 32 == window(space) >> 32
+}
+
+/// The generic address of an address in some space.
+#[inline]
+pub(crate) fn generic(space: Space, address: u64) -> u64 {
+    if window(space) == 0 { address } else { window(space) + u64::from(address as u32) }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Intent {
     Read,
@@ -152,6 +164,13 @@ pub(crate) struct SharedPlace {
     pub offset: u32,
 }
 
+impl SharedPlace {
+    /// Its generic address.
+    pub fn address(self) -> u64 {
+        generic(Space::Shared, ((self.rank as u32) << RANK_SHIFT | self.offset).into())
+    }
+}
+
 pub(crate) fn check_alignment(address: u64, align: u64, what: &str) -> Step {
     if address.is_multiple_of(align) {
         return Ok(());
@@ -251,7 +270,7 @@ impl Context<'_> {
 
 /// Turns a generic address into one of the space whose window holds it.
 fn specialize(space: Space, address: u64) -> (Space, u64) {
-    let holds = |inner: &Space| space == Space::Generic && address >> 32 == window(*inner) >> 32;
+    let holds = |inner: &Space| space == Space::Generic && is_in(*inner, address);
     match [Space::SharedCluster, Space::Param, Space::Local].into_iter().find(holds) {
         Some(inner) => (inner, address - window(inner)),
         None => (space, address),

@@ -2,6 +2,7 @@
 
 use warploom_ptx::{Entry, Loc, Module, SourceFile, Statement};
 
+use crate::check::Fragments;
 use crate::decode::{Decoder, Frame};
 use crate::lanes::{Mask, Registers, Slot};
 use crate::warp::{Context, Step};
@@ -14,6 +15,7 @@ pub struct Program {
     /// Ends with an unconditional exit, so that control cannot run off the end.
     pub(crate) ops: Vec<Op>,
     pub(crate) frame: Frame,
+    pub(crate) fragments: Fragments,
     /// For each op, its line in the PTX and the `.loc` that covers it.
     origins: Vec<(u32, Option<Loc>)>,
     files: Vec<SourceFile>,
@@ -130,9 +132,9 @@ impl Program {
         }
         ops.push(Op { guard: Guard::ALWAYS, action: Action::Exit });
         origins.push((lines.last().copied().unwrap_or(1), loc));
-        let frame = decoder.finish();
+        let (frame, fragments) = (decoder.finish(), Fragments::new(&entry.body));
         entry.body = Vec::new();
-        Ok(Program { entry, ops, frame, origins, files: module.files })
+        Ok(Program { entry, ops, frame, fragments, origins, files: module.files })
     }
 }
 

@@ -116,7 +116,9 @@ pub(crate) fn report(resident: &[Cluster], more_blocks: bool, program: &Program,
             (FaultKind::Barrier, message)
         }
         Wait::Memory if more_blocks => {
-            let message = format!("block {block:?} polls memory, and the rest of the grid cannot start until it ends");
+            let message = format!(
+                "block {block:?} waits for a block that may not be resident: the rest of the grid cannot start"
+            );
             (FaultKind::Deadlock, message)
         }
         _ => (FaultKind::Deadlock, format!("no warp of block {block:?} can make progress")),
@@ -127,5 +129,6 @@ pub(crate) fn report(resident: &[Cluster], more_blocks: bool, program: &Program,
         BlockedWarp { warp: warp.index as u32, location: program.location(pc), wait }
     });
     let origin = Origin { rank: culprit.rank, warp: culprit.index, lane: first(culprit.live), pc };
-    Fault { kind, message, site: Some(site(origin, cluster, program, geometry)), blocked: blocked.collect() }
+    let site = Some(site(origin, cluster, program, geometry));
+    Fault { site, blocked: blocked.collect(), ..Fault::new(kind, message) }
 }

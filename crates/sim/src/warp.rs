@@ -4,6 +4,7 @@
 //! arms of a branch meet again where they rejoin. A path that waits or polls is parked for the rest of the turn, which
 //! lets the others go on: one lane can hold a lock that its neighbours spin on.
 
+use crate::check::Checker;
 use crate::cluster::Block;
 use crate::groups::Groups;
 use crate::lanes::{Mask, Registers, each, first};
@@ -68,6 +69,14 @@ pub(crate) struct Misstep {
     /// `None` blames the running instruction and its lowest active lane.
     pub origin: Option<Origin>,
     pub lane: Option<usize>,
+    /// For a race, the other access and the index of its cluster.
+    pub earlier: Option<(u64, Origin)>,
+}
+
+impl Misstep {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Misstep {
+        Misstep { kind, message: message.into(), origin: None, lane: None, earlier: None }
+    }
 }
 
 /// An instruction as one thread of a cluster executed it. Asynchronous work remembers where it came from.
@@ -99,7 +108,7 @@ impl Stop {
 
 #[cold]
 pub(crate) fn fault<T>(kind: FaultKind, message: impl Into<String>) -> Step<T> {
-    Err(Stop::Fault(Box::new(Misstep { kind, message: message.into(), origin: None, lane: None })))
+    Err(Stop::Fault(Box::new(Misstep::new(kind, message))))
 }
 
 /// Everything that an instruction can reach.
@@ -109,6 +118,7 @@ pub(crate) struct Context<'a> {
     pub blocks: &'a mut [Block],
     pub cluster_barrier: &'a mut ClusterBarrier,
     pub device: &'a mut Device,
+    pub check: Option<Checker<'a>>,
     /// The running path, before the instruction's guard is applied.
     pub path: Path,
     /// Set by an instruction that may be one try of a spin loop: the next backward branch then parks its path.
@@ -135,6 +145,13 @@ impl Context<'_> {
         while pc != meeting {
             let op = &ops[pc as usize];
             let active = lanes & op.guard.lanes(&self.warp.regs);
+            if let Some(check) = &mut self.check
+                && active != 0
+                && let Err(stop) = check.step(pc)
+            {
+                self.path = Path { pc, lanes, parked: false };
+                return self.stop(stop, active);
+            }
             match &op.action {
                 _ if active == 0 => {}
                 Action::Compute(compute) => compute(&mut self.warp.regs, active),

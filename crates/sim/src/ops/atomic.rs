@@ -2,12 +2,13 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use warploom_ptx::{Address, AtomicOp, Mods, Operand, Reg, Space, Ty};
+use warploom_ptx::{Access, Address, AtomicOp, Mods, Operand, Reg, Ty};
 
 use super::float::{Float, Real, maximum, minimum};
 use super::integer::Int;
 use super::load_store::{read, vector_bytes, write};
 use crate::Wait;
+use crate::check::Strength;
 use crate::decode::{Decoded, Decoder, unsupported};
 use crate::lanes::{Slot, each};
 use crate::memory::Intent;
@@ -72,7 +73,7 @@ impl Combine {
 pub(super) fn decode(
     dec: &mut Decoder,
     combine: Combine,
-    space: Space,
+    access: &Access,
     d: &[Reg],
     addr: Address,
     compare: Option<Operand>,
@@ -82,8 +83,12 @@ pub(super) fn decode(
     let (size, at) = (vector_bytes(ty, values.len())?, dec.pointer(addr)?);
     let (values, compare) = (dec.sources(values, ty)?, dec.optional(compare, ty)?.unwrap_or(Slot::ZERO));
     let d = if returns { dec.results(d, ty)? } else { vec![Slot::DISCARD; values.len()] };
+    let (space, strength) = (access.space, Strength::of_atomic(access));
     Ok(Action::effect(move |cx, lanes| {
         let pointers = cx.access(space, at, size, Intent::Write, lanes)?;
+        if let Some(check) = &mut cx.check {
+            check.atomic(strength, returns, &at.generic(&cx.warp.regs, space), size, lanes)?;
+        }
         let _atomically = lock();
         for lane in each(lanes) {
             // A result may share its register with a later element's operand.

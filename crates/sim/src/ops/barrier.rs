@@ -1,13 +1,14 @@
 //! Named barriers, the cluster's barrier, fences and `setmaxnreg`.
 //!
 //! Barriers count whole warps, as the hardware does. Warps run one at a time and see each other's writes at once, so
-//! fences order nothing within a launch.
+//! within a launch fences matter only to the checker.
 
 use std::sync::atomic::{Ordering, fence};
 
 use warploom_ptx::{Barrier, BarrierOp, Operand, Ty};
 
-use super::{nothing, shuffle};
+use super::shuffle;
+use crate::check::Strength;
 use crate::decode::{Decoded, Decoder};
 use crate::lanes::{Mask, Slot, first};
 use crate::program::Action;
@@ -59,10 +60,14 @@ impl Rendezvous {
         }
     }
 
+    fn holds(&self, warp: usize) -> bool {
+        (self.waiting | self.released) >> warp & 1 != 0
+    }
+
     /// Arrives, unless the warp is here already, and says whether it may go on.
     fn sync(&mut self, warp: usize, needed: Option<u32>, votes: (u32, u32), live_warps: u32) -> Step<bool> {
         let bit = 1 << warp;
-        if (self.waiting | self.released) & bit == 0 {
+        if !self.holds(warp) {
             self.arrive(needed, votes)?;
             self.waiting |= bit;
         }
@@ -139,9 +144,15 @@ impl Named {
     /// Returns the votes of all who took part.
     fn sync(self, cx: &mut Context<'_>, lanes: Mask, ayes: Mask) -> Step<(u32, u32)> {
         let ((id, needed), warp) = (self.read(cx, lanes)?, cx.warp.index);
-        let block = cx.block();
+        let block = &mut cx.blocks[cx.warp.rank];
         let barrier = &mut block.barriers.named[id as usize];
+        if let Some(check) = cx.check.as_mut().filter(|_| !barrier.holds(warp)) {
+            check.arrive_named(id, lanes, true)?;
+        }
         let passes = barrier.sync(warp, needed, (ayes.count_ones(), lanes.count_ones()), block.live_warps)?;
+        if let Some(check) = cx.check.as_mut().filter(|_| barrier.arrivals == 0) {
+            check.complete_named(id);
+        }
         if passes { Ok(barrier.last_votes) } else { Err(Stop::Wait(Wait::NamedBarrier { id })) }
     }
 }
@@ -155,10 +166,16 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Barrier) -> Decoded<Action> {
         Barrier::Arrive { id, threads } => {
             let named = Named::new(dec, id, Some(threads))?;
             Action::effect(move |cx, lanes| {
-                let ((id, needed), block) = (named.read(cx, lanes)?, cx.block());
+                let ((id, needed), block) = (named.read(cx, lanes)?, &mut cx.blocks[cx.warp.rank]);
                 let barrier = &mut block.barriers.named[id as usize];
                 barrier.arrive(needed, (0, 0))?;
                 barrier.release_if_complete(block.live_warps);
+                if let Some(check) = &mut cx.check {
+                    check.arrive_named(id, lanes, false)?;
+                    if barrier.arrivals == 0 {
+                        check.complete_named(id);
+                    }
+                }
                 Ok(())
             })
         }
@@ -179,10 +196,13 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Barrier) -> Decoded<Action> {
             let mask = dec.source(mask, Ty::B32)?;
             Action::effect(move |cx, lanes| warp_sync(cx, mask, lanes))
         }
-        Barrier::ClusterArrive { .. } => Action::effect(|cx, lanes| {
+        Barrier::ClusterArrive { relaxed, .. } => Action::effect(move |cx, lanes| {
             cx.converge(lanes, Mask::MAX)?;
             if cx.warp.cluster_arrival.replace(cx.cluster_barrier.generation).is_some() {
                 return fault(FaultKind::Barrier, "a second arrival on the cluster's barrier, with no wait in between");
+            }
+            if let Some(check) = &mut cx.check {
+                check.arrive_cluster(cx.cluster_barrier.generation, relaxed, lanes);
             }
             cx.cluster_barrier.arrive();
             Ok(())
@@ -192,11 +212,24 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Barrier) -> Decoded<Action> {
             if cx.warp.cluster_arrival.is_none_or(|generation| generation == cx.cluster_barrier.generation) {
                 return Err(Stop::Wait(Wait::ClusterBarrier));
             }
-            cx.warp.cluster_arrival = None;
+            if let (Some(generation), Some(check)) = (cx.warp.cluster_arrival.take(), &mut cx.check) {
+                check.await_cluster(generation, lanes);
+            }
             Ok(())
         }),
-        Barrier::Fence { .. } => Action::compute(|_, _| fence(Ordering::SeqCst)),
-        Barrier::FenceProxyAsync { .. } | Barrier::FenceMbarrierInit => nothing(),
+        Barrier::Fence { sem, scope } => Action::effect(move |cx, lanes| {
+            fence(Ordering::SeqCst);
+            cx.check.iter_mut().for_each(|check| check.fence(Strength::new(sem, scope), lanes));
+            Ok(())
+        }),
+        Barrier::FenceProxyAsync { space } => Action::effect(move |cx, lanes| {
+            cx.check.iter_mut().for_each(|check| check.proxy_fence(space, lanes));
+            Ok(())
+        }),
+        Barrier::FenceMbarrierInit => Action::effect(|cx, lanes| {
+            cx.check.iter_mut().for_each(|check| check.mbarrier_init_fence(lanes));
+            Ok(())
+        }),
     })
 }
 
@@ -213,6 +246,14 @@ fn warp_sync(cx: &mut Context<'_>, mask: Slot, lanes: Mask) -> Step {
         warp.syncing &= !path.lanes;
     }
     warp.syncing &= !members;
+    if let Some(check) = &mut cx.check {
+        let mut rest = lanes;
+        while rest != 0 {
+            let team = warp.regs.row(mask)[first(rest)] & warp.live;
+            check.sync_warp(team, warp.live);
+            rest &= !team;
+        }
+    }
     Ok(())
 }
 

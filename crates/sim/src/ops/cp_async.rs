@@ -4,6 +4,7 @@ use warploom_ptx::{Address, Operand, Space, Ty};
 
 use super::mbarrier::{self, Delivery};
 use crate::FaultKind;
+use crate::check::Stream;
 use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder};
 use crate::groups::Groups;
@@ -75,10 +76,23 @@ pub(super) fn copy(
             Ok(())
         })?;
         let to = cx.access(Space::Shared, dst, bytes.into(), Intent::Write, lanes)?;
+        if let Some(check) = &mut cx.check {
+            let (sources, targets) = (src.all(&cx.warp.regs), dst.generic(&cx.warp.regs, Space::Shared));
+            let mut visit = check.issue(Stream::Copies, lanes);
+            // The checker finds a missing wait by itself, and needs the bytes now to compare one copy with another.
+            for lane in each(lanes) {
+                let (mut data, bytes_read) = ([0; 16], read[lane] as u8);
+                PendingCopy { number: 0, to: data.as_mut_ptr(), from: from[lane], bytes: 16, bytes_read }.finish();
+                visit.read(sources[lane], bytes_read.into(), 1 << lane)?;
+                // SAFETY: `access` checked the range.
+                unsafe { visit.store(targets[lane], 1 << lane, to[lane], &data[..bytes as usize]) }?;
+            }
+        } else {
+            // SAFETY: `access` checked the range, and no reference to shared memory is alive.
+            each(lanes).for_each(|lane| spoil(unsafe { std::slice::from_raw_parts_mut(to[lane], bytes as usize) }));
+        }
         let copies = copies(cx);
         for lane in each(lanes) {
-            // SAFETY: `access` checked the range, and no reference to shared memory is alive.
-            spoil(unsafe { std::slice::from_raw_parts_mut(to[lane], bytes as usize) });
             let (number, bytes, bytes_read) = (copies.issued, bytes as u8, read[lane] as u8);
             copies.groups.push(lane, PendingCopy { number, to: to[lane], from: from[lane], bytes, bytes_read });
         }
@@ -90,19 +104,28 @@ pub(super) fn copy(
 
 pub(super) fn commit() -> Action {
     Action::effect(|cx, lanes| {
-        copies(cx).groups.commit(lanes);
+        close_group(cx, lanes);
         Ok(())
     })
+}
+
+fn close_group(cx: &mut Context<'_>, lanes: Mask) {
+    copies(cx).groups.commit(lanes);
+    if let Some(check) = &mut cx.check {
+        check.commit(Stream::Copies, lanes);
+    }
 }
 
 /// With `None`, waits for every copy, committed or not.
 pub(super) fn wait(keep: Option<u32>) -> Action {
     Action::effect(move |cx, lanes| {
-        let groups = &mut copies(cx).groups;
         if keep.is_none() {
-            groups.commit(lanes);
+            close_group(cx, lanes);
         }
-        groups.take_due(lanes, keep.unwrap_or(0)).for_each(PendingCopy::finish);
+        copies(cx).groups.take_due(lanes, keep.unwrap_or(0)).for_each(PendingCopy::finish);
+        if let Some(check) = &mut cx.check {
+            check.await_groups(Stream::Copies, lanes, keep.unwrap_or(0));
+        }
         Ok(())
     })
 }

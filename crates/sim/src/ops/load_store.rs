@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{Ordering, fence};
 
-use warploom_ptx::{Access, Address, Operand, Reg, RegClass, Sem, Space, Ty};
+use warploom_ptx::{Access, Address, Operand, Reg, RegClass, Space, Ty};
 
 use super::integer::Int;
 use super::mbarrier::{self, Delivery};
 use crate::Wait;
+use crate::check::Strength;
 use crate::decode::{Decoded, Decoder, unsupported};
-use crate::lanes::{build, each, vectorized};
+use crate::lanes::{Registers, Slot, build, each, vectorized};
 use crate::memory::{Intent, check_alignment, spoil};
 use crate::program::Action;
 
@@ -50,13 +51,9 @@ pub(super) unsafe fn write(pointer: *mut u8, bytes: usize, value: u64) {
     }
 }
 
-/// Whether other threads may be using the location to communicate.
-fn is_ordered(access: &Access) -> bool {
-    !matches!(access.sem, None | Some(Sem::Weak))
-}
-
 pub(super) fn load(dec: &mut Decoder, access: &Access, ty: Ty, d: &[Reg], addr: Address) -> Decoded<Action> {
-    let (size, at, space, ordered) = (vector_bytes(ty, d.len())?, dec.pointer(addr)?, access.space, is_ordered(access));
+    let (size, at, space, strength) =
+        (vector_bytes(ty, d.len())?, dec.pointer(addr)?, access.space, Strength::of(access));
     let words = ty.bits() == 32 && d.iter().all(|reg| reg.class() == RegClass::B32);
     let d = d.iter().map(|&reg| dec.extended_result(reg, ty)).collect::<Decoded<Vec<_>>>()?;
     let (int, bytes) = (Int::new(ty), ty.bytes() as usize);
@@ -65,6 +62,9 @@ pub(super) fn load(dec: &mut Decoder, access: &Access, ty: Ty, d: &[Reg], addr: 
             #[inline(always)]
             || {
                 let pointers = cx.access(space, at, size, Intent::Read, lanes)?;
+                if let Some(check) = &mut cx.check {
+                    check.load(strength, &at.generic(&cx.warp.regs, space), size, lanes)?;
+                }
                 for (index, &d) in d.iter().enumerate() {
                     // SAFETY: `access` checked the whole vector, for every pointer that it returned.
                     let element = |lane: usize, bytes| unsafe { read(pointers[lane].add(index * bytes), bytes) };
@@ -74,7 +74,7 @@ pub(super) fn load(dec: &mut Decoder, access: &Access, ty: Ty, d: &[Reg], addr: 
                         cx.warp.regs.write(d, build(|lane| int.extend(element(lane, bytes))), lanes);
                     }
                 }
-                if ordered {
+                if strength.is_some() {
                     fence(Ordering::Acquire);
                     cx.poll(Wait::Memory);
                 }
@@ -86,7 +86,7 @@ pub(super) fn load(dec: &mut Decoder, access: &Access, ty: Ty, d: &[Reg], addr: 
 
 pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, values: &[Operand]) -> Decoded<Action> {
     let (size, at, space) = (vector_bytes(ty, values.len())?, dec.pointer(addr)?, access.space);
-    let (values, bytes, ordered) = (dec.sources(values, ty)?, ty.bytes() as usize, is_ordered(access));
+    let (values, bytes, strength) = (dec.sources(values, ty)?, ty.bytes() as usize, Strength::of(access));
     let is_progress = matches!(space, Space::Global | Space::Generic);
     if space == Space::Const {
         return unsupported();
@@ -96,8 +96,18 @@ pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, v
             #[inline(always)]
             || {
                 let pointers = cx.access(space, at, size, Intent::Write, lanes)?;
-                if ordered {
+                if strength.is_some() {
                     fence(Ordering::Release);
+                }
+                cx.device.progress += u64::from(is_progress);
+                if let Some(check) = &mut cx.check {
+                    let (regs, addresses) = (&cx.warp.regs, at.generic(&cx.warp.regs, space));
+                    let mut visit = check.store(strength, &addresses, lanes);
+                    return each(lanes).try_for_each(|lane| {
+                        let data = vector(regs, &values, bytes, lane);
+                        // SAFETY: `access` checked the whole vector.
+                        unsafe { visit.store(addresses[lane], 1 << lane, pointers[lane], &data[..size as usize]) }
+                    });
                 }
                 for (index, &value) in values.iter().enumerate() {
                     let values = cx.warp.regs.read::<u64>(value);
@@ -109,11 +119,20 @@ pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, v
                         _ => each(lanes).for_each(|lane| put(lane, bytes)),
                     }
                 }
-                cx.device.progress += u64::from(is_progress);
                 Ok(())
             },
         )
     }))
+}
+
+/// One lane's elements of `bytes` each, as they lie in memory, and then padding.
+#[inline(always)]
+fn vector(regs: &Registers, values: &[Slot], bytes: usize, lane: usize) -> [u8; 40] {
+    let mut data = [0; 40];
+    for (index, &value) in values.iter().enumerate() {
+        data[index * bytes..][..8].copy_from_slice(&regs.get(value, lane).to_le_bytes());
+    }
+    data
 }
 
 pub(super) fn store_async(
@@ -128,8 +147,8 @@ pub(super) fn store_async(
     Ok(Action::effect(move |cx, lanes| {
         cx.for_each_lane(lanes, |cx, lane| {
             let regs = &cx.warp.regs;
-            let data = values.iter().flat_map(|&value| regs.get(value, lane).to_le_bytes().into_iter().take(bytes));
-            let (data, address, mbar) = (data.collect(), at.get(regs, lane), mbar.get(regs, lane));
+            let data = vector(regs, &values, bytes, lane)[..size as usize].to_vec();
+            let (address, mbar) = (at.get(regs, lane), mbar.get(regs, lane));
             check_alignment(address, size, "the access")?;
             let (place, mbar) = mbarrier::destination(cx, address, mbar)?;
             spoil(cx.blocks[place.rank].shared.range(place.offset, size)?);

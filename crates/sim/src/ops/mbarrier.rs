@@ -3,10 +3,11 @@
 //! Work that is bound for an mbarrier stays in flight until a wait on that very barrier fails.
 
 use rustc_hash::FxHashMap;
-use warploom_ptx::{Mbarrier, MbarrierOp, Operand, Reg, Space, Ty};
+use warploom_ptx::{Mbarrier, MbarrierOp, Operand, Reg, Scope, Sem, Space, Ty};
 
 use super::cp_async;
 use super::tma::Transfer;
+use crate::check::{Completion, Phases, Stream, Strength};
 use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder, Pointer};
 use crate::lanes::{Mask, Slot, each, first};
@@ -28,7 +29,6 @@ pub(crate) struct Mbarriers {
     inbound: Vec<Inbound>,
 }
 
-#[derive(Clone, Copy)]
 struct State {
     expected: i64,
     pending: i64,
@@ -36,12 +36,15 @@ struct State {
     bytes: i64,
     /// Of the phase that is under way.
     parity: u32,
+    /// Only in a checked launch.
+    phases: Option<Box<Phases>>,
 }
 
 struct Inbound {
     mbar: u32,
     origin: Origin,
     delivery: Delivery,
+    completion: Option<Completion>,
 }
 
 pub(super) enum Delivery {
@@ -71,6 +74,7 @@ impl State {
         let parity = self.parity;
         if self.pending == 0 && self.bytes == 0 {
             (self.pending, self.parity) = (self.expected, parity ^ 1);
+            self.phases.iter_mut().for_each(|phases| phases.complete_phase());
         }
         Ok(parity)
     }
@@ -104,8 +108,25 @@ pub(super) fn destination(cx: &Context<'_>, data: u64, mbar: u64) -> Step<(Share
 pub(super) fn send(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, delivery: Delivery) -> Step {
     let origin = cx.origin(lane);
     let block = &mut cx.blocks[mbar.rank];
-    state(block, mbar.offset)?;
-    block.mbarriers.inbound.push(Inbound { mbar: mbar.offset, origin, delivery });
+    let mut completion = None;
+    if let (Some(phases), Some(check)) = (&mut state(block, mbar.offset)?.phases, &mut cx.check) {
+        check.use_mbarrier(mbar, 1 << lane)?;
+        completion = Some(match &delivery {
+            Delivery::Bulk(transfer) => {
+                let (completion, mut visit) = check.send(phases, Stream::Loads);
+                transfer.spans().try_for_each(|(address, len)| visit.read(address, len, 1 << lane))?;
+                let (address, len) = transfer.place(mbar.rank);
+                visit.write(address, len, 1 << lane).map(|()| completion)?
+            }
+            Delivery::Bytes { offset, data } => {
+                let (completion, mut visit) = check.send(phases, Stream::Sends);
+                let address = SharedPlace { offset: *offset, ..mbar }.address();
+                visit.write(address, data.len() as u64, 1 << lane).map(|()| completion)?
+            }
+            Delivery::ArrivalAfterCopies(_) => check.send_copies(lane),
+        });
+    }
+    block.mbarriers.inbound.push(Inbound { mbar: mbar.offset, origin, delivery, completion });
     cx.device.progress += 1;
     Ok(())
 }
@@ -127,7 +148,7 @@ fn deliver(block: &mut Block, mbar: u32) -> Step<bool> {
 }
 
 /// Returns whether this completed the phase.
-fn finish(block: &mut Block, Inbound { mbar, origin, delivery }: &Inbound) -> Step<bool> {
+fn finish(block: &mut Block, Inbound { mbar, origin, delivery, completion }: &Inbound) -> Step<bool> {
     let (arrivals, bytes) = match delivery {
         Delivery::Bulk(transfer) => (0, transfer.load(&mut block.shared)?),
         Delivery::Bytes { offset, data } => {
@@ -140,6 +161,9 @@ fn finish(block: &mut Block, Inbound { mbar, origin, delivery }: &Inbound) -> St
         }
     };
     let state = state(block, *mbar)?;
+    if let (Some(phases), Some(completion)) = (&mut state.phases, completion) {
+        phases.complete_work(*completion);
+    }
     Ok(state.update(arrivals, -i64::from(bytes))? != state.parity)
 }
 
@@ -152,8 +176,9 @@ pub(super) fn check_nothing_inbound(block: &Block) -> Step {
     }
 }
 
-pub(super) fn decode(dec: &mut Decoder, &Mbarrier { op, space, addr, .. }: &Mbarrier) -> Decoded<Action> {
+pub(super) fn decode(dec: &mut Decoder, &Mbarrier { op, space, addr, order }: &Mbarrier) -> Decoded<Action> {
     let (at, zero, one) = (dec.pointer(addr)?, Operand::Int(0), Operand::Int(1));
+    let strength = order.map_or(Strength::new(Sem::AcqRel, Scope::Cta), |(sem, scope)| Strength::new(sem, scope));
     match op {
         MbarrierOp::Init { count } => {
             let count = dec.source(count, Ty::U32)?;
@@ -164,8 +189,17 @@ pub(super) fn decode(dec: &mut Decoder, &Mbarrier { op, space, addr, .. }: &Mbar
                 }
                 check_alignment(place.offset.into(), 8, "an mbarrier")?;
                 let block = &mut cx.blocks[place.rank];
-                block.shared.range(place.offset, 8)?.copy_from_slice(&MARK);
-                block.mbarriers.states.insert(place.offset, State { expected, pending: expected, bytes: 0, parity: 0 });
+                let memory = block.shared.range(place.offset, 8)?;
+                if let Some(check) = &mut cx.check {
+                    // SAFETY: `memory` has the eight bytes.
+                    unsafe { check.visit(1 << lane).store(place.address(), 1 << lane, memory.as_mut_ptr(), &MARK) }?;
+                }
+                memory.copy_from_slice(&MARK);
+                let phases = cx.check.is_some().then(Box::default);
+                block
+                    .mbarriers
+                    .states
+                    .insert(place.offset, State { expected, pending: expected, bytes: 0, parity: 0, phases });
                 Ok(())
             }))
         }
@@ -175,16 +209,18 @@ pub(super) fn decode(dec: &mut Decoder, &Mbarrier { op, space, addr, .. }: &Mbar
             block.mbarriers.states.remove(&place.offset);
             Ok(())
         })),
-        MbarrierOp::Arrive { state, count } => update(dec, space, at, state, count.unwrap_or(one), zero),
-        MbarrierOp::ArriveExpectTx { state, bytes } => update(dec, space, at, state, one, bytes),
-        MbarrierOp::ExpectTx { bytes } => update(dec, space, at, None, zero, bytes),
+        MbarrierOp::Arrive { state, count } => {
+            update(dec, space, at, Some(strength), state, count.unwrap_or(one), zero)
+        }
+        MbarrierOp::ArriveExpectTx { state, bytes } => update(dec, space, at, Some(strength), state, one, bytes),
+        MbarrierOp::ExpectTx { bytes } => update(dec, space, at, None, None, zero, bytes),
         // The token of a phase is its parity, so both kinds of wait are one.
         MbarrierOp::TryWaitParity { d, parity: phase, .. }
         | MbarrierOp::TestWaitParity { d, parity: phase }
         | MbarrierOp::TryWait { d, state: phase, .. }
         | MbarrierOp::TestWait { d, state: phase } => {
             let (d, phase) = (dec.result(d, Ty::Pred)?, dec.source(phase, Ty::U32)?);
-            Ok(Action::effect(move |cx, lanes| test(cx, space, at, phase, d, lanes)))
+            Ok(Action::effect(move |cx, lanes| test(cx, space, at, strength, phase, d, lanes)))
         }
     }
 }
@@ -200,10 +236,12 @@ fn per_lane(
     })
 }
 
+/// `strength` is that of the arrival, if there is one.
 fn update(
     dec: &mut Decoder,
     space: Space,
     at: Pointer,
+    strength: Option<Strength>,
     token: Option<Reg>,
     arrivals: Operand,
     bytes: Operand,
@@ -212,13 +250,25 @@ fn update(
     let (arrivals, bytes) = (dec.source(arrivals, Ty::U32)?, dec.source(bytes, Ty::U32)?);
     Ok(per_lane(space, at, move |cx, lane, place| {
         let (state, regs) = (state(&mut cx.blocks[place.rank], place.offset)?, &mut cx.warp.regs);
+        if let (Some(phases), Some(check)) = (&mut state.phases, &mut cx.check) {
+            check.use_mbarrier(place, 1 << lane)?;
+            strength.into_iter().for_each(|strength| check.arrive_mbarrier(phases, place.rank, strength, lane));
+        }
         let parity = state.update(regs.row(arrivals)[lane].into(), regs.row(bytes)[lane].into())?;
         regs.set(token, lane, parity.into());
         Ok(())
     }))
 }
 
-fn test(cx: &mut Context<'_>, space: Space, at: Pointer, phase: Slot, d: Slot, lanes: Mask) -> Step {
+fn test(
+    cx: &mut Context<'_>,
+    space: Space,
+    at: Pointer,
+    strength: Strength,
+    phase: Slot,
+    d: Slot,
+    lanes: Mask,
+) -> Step {
     let (addresses, phases) = (at.all(&cx.warp.regs), *cx.warp.regs.row(phase));
     let (mut rest, mut passed) = (lanes, 0);
     while rest != 0 {
@@ -226,7 +276,9 @@ fn test(cx: &mut Context<'_>, space: Space, at: Pointer, phase: Slot, d: Slot, l
         let lane = first(rest);
         let same = |other: &usize| (addresses[*other], phases[*other]) == (addresses[lane], phases[lane]);
         let team = each(rest).filter(same).fold(0, |team, lane| team | 1 << lane);
-        if has_completed(cx, space, addresses[lane], phases[lane] & 1).map_err(|stop| stop.in_lane(lane))? {
+        let completed = (cx.shared_place(space, addresses[lane]))
+            .and_then(|place| has_completed(cx, place, phases[lane] & 1, strength, team));
+        if completed.map_err(|stop| stop.in_lane(lane))? {
             passed |= team;
         }
         rest &= !team;
@@ -235,12 +287,19 @@ fn test(cx: &mut Context<'_>, space: Space, at: Pointer, phase: Slot, d: Slot, l
     Ok(())
 }
 
-fn has_completed(cx: &mut Context<'_>, space: Space, address: u64, parity: u32) -> Step<bool> {
-    let SharedPlace { rank, offset } = cx.shared_place(space, address)?;
+fn has_completed(cx: &mut Context<'_>, place: SharedPlace, parity: u32, strength: Strength, lanes: Mask) -> Step<bool> {
+    let SharedPlace { rank, offset } = place;
     if rank != cx.warp.rank {
         return fault(FaultKind::Barrier, "a wait on an mbarrier of another block");
     }
-    if state(cx.block(), offset)?.parity != parity {
+    let state = state(&mut cx.blocks[rank], offset)?;
+    if let (Some(phases), Some(check)) = (&state.phases, &mut cx.check) {
+        check.use_mbarrier(place, lanes)?;
+        if state.parity != parity {
+            check.await_mbarrier(phases, strength, lanes);
+        }
+    }
+    if state.parity != parity {
         return Ok(true);
     }
     cx.device.progress += u64::from(deliver(cx.block(), offset)?);

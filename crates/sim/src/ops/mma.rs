@@ -5,7 +5,7 @@ use warploom_ptx::{Address, Mma, Operand, Reg, Space, Ty};
 use super::tensor_core::{Product, fragment};
 use crate::FaultKind;
 use crate::decode::{Decoded, Decoder, Pointer};
-use crate::lanes::{Mask, Row, build};
+use crate::lanes::{Mask, Row, build, each};
 use crate::memory::Intent;
 use crate::program::Action;
 use crate::warp::{Context, Step, fault};
@@ -55,6 +55,10 @@ pub(super) fn ldmatrix(dec: &mut Decoder, trans: bool, d: &[Reg], addr: Address)
     let (givers, d, at) = (row_lanes(d.len())?, dec.results(d, Ty::B32)?, dec.pointer(addr)?);
     Ok(Action::effect(move |cx, lanes| {
         let rows = rows(cx, at, Intent::Read, lanes, givers)?;
+        if let Some(check) = &mut cx.check {
+            let (addresses, mut visit) = (at.generic(&cx.warp.regs, Space::Shared), check.visit_together());
+            each(givers).try_for_each(|giver| visit.read(addresses[giver], 16, lanes))?;
+        }
         for (&d, rows) in d.iter().zip(rows.as_chunks::<8>().0) {
             // SAFETY: `access` checked each row.
             let bytes = rows.map(|row| unsafe { row.read() });
@@ -70,12 +74,18 @@ pub(super) fn stmatrix(dec: &mut Decoder, trans: bool, addr: Address, values: &[
     let (givers, values, at) = (row_lanes(values.len())?, dec.sources(values, Ty::B32)?, dec.pointer(addr)?);
     Ok(Action::effect(move |cx, lanes| {
         let rows = rows(cx, at, Intent::Write, lanes, givers)?;
-        for (&value, rows) in values.iter().zip(rows.as_chunks::<8>().0) {
+        let mut checked =
+            cx.check.as_mut().map(|check| (check.visit_together(), at.generic(&cx.warp.regs, Space::Shared)));
+        for (first, &value) in (0..).step_by(8).zip(&values) {
             let matrix = cx.warp.regs.row(value);
             let bytes = if trans { transposed(matrix) } else { *matrix }.map(u32::to_le_bytes);
-            for (row, &bytes) in rows.iter().zip(bytes.as_flattened().as_chunks().0) {
-                // SAFETY: `access` checked each row.
-                unsafe { row.write(bytes) };
+            for (giver, bytes) in (first..).zip(bytes.as_flattened().as_chunks::<16>().0) {
+                match &mut checked {
+                    // SAFETY: `access` checked each row.
+                    Some((visit, at)) => unsafe { visit.store(at[giver], lanes, rows[giver].cast(), bytes) }?,
+                    // SAFETY: as above.
+                    None => unsafe { rows[giver].write(*bytes) },
+                }
             }
         }
         Ok(())

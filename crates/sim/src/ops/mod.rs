@@ -109,7 +109,7 @@ fn memory(dec: &mut Decoder, instr: &Memory) -> Decoded<Action> {
         Memory::Load { access, ty, d, addr } => load_store::load(dec, access, *ty, d, *addr),
         Memory::Store { access, ty, addr, values } => load_store::store(dec, access, *ty, *addr, values),
         Memory::Atomic { op, access, ty, d, addr, compare, values } => {
-            atomic::decode(dec, atomic::Combine::new(*op, *ty)?, access.space, d, *addr, *compare, values)
+            atomic::decode(dec, atomic::Combine::new(*op, *ty)?, access, d, *addr, *compare, values)
         }
         Memory::StoreAsync { ty, addr, values, mbar } => load_store::store_async(dec, *ty, *addr, values, *mbar),
         Memory::CpAsync { dst, src, bytes, src_bytes, .. } => cp_async::copy(dec, *dst, *src, *bytes, *src_bytes),

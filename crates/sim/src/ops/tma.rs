@@ -10,11 +10,12 @@ use super::atomic::{self, Combine};
 use super::load_store::{read, write};
 use super::mbarrier::{self, Delivery};
 use super::nothing;
+use crate::check::{Checker, Stream};
 use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder, Pointer};
 use crate::groups::Groups;
 use crate::lanes::{Mask, Slot, each};
-use crate::memory::{Intent, SharedMemory, SharedPlace, check_alignment, spoil};
+use crate::memory::{Intent, SharedMemory, SharedPlace, check_alignment, generic, spoil};
 use crate::program::Action;
 use crate::warp::{Context, Origin, Step, fault};
 use crate::{FaultKind, MAX_SHARED_BYTES, Swizzle, TensorMap};
@@ -38,6 +39,8 @@ struct Span {
     len: usize,
     /// Checked for `len` bytes.
     memory: *mut u8,
+    /// The generic address of that memory.
+    address: u64,
 }
 
 impl Transfer {
@@ -52,6 +55,16 @@ impl Transfer {
             shared.range(address, 16)?.copy_from_slice(chunk);
         }
         Ok(self.bytes)
+    }
+
+    /// The generic address and the length of each span.
+    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.spans.iter().map(|span| (span.address, span.len as u64))
+    }
+
+    /// The generic address and the length of the box, in the block of this rank.
+    pub fn place(&self, rank: usize) -> (u64, u64) {
+        (SharedPlace { rank, offset: self.offset }.address(), self.bytes.into())
     }
 
     fn gather(&self, shared: &mut SharedMemory) -> Vec<u8> {
@@ -95,9 +108,24 @@ impl Store {
         (self, data)
     }
 
+    /// The checker finds a missing wait by itself, and writes the bytes now to compare one store with another.
+    fn check(&self, check: &mut Checker<'_>, shared: &mut SharedMemory) -> Step {
+        let (transfer, Origin { rank, lane, .. }) = (&self.transfer, self.origin);
+        let (address, len) = transfer.place(rank);
+        check.issue(Stream::StoreReads, 1 << lane).read(address, len, 1 << lane)?;
+        if self.reduce.is_some() {
+            return check.issue_reduction(lane, transfer.spans());
+        }
+        let (data, mut visit) = (transfer.gather(shared), check.issue(Stream::StoreWrites, 1 << lane));
+        transfer.spans.iter().try_for_each(|&Span { start, len, memory, address }| {
+            // SAFETY: the span was checked for writing.
+            unsafe { visit.store(address, 1 << lane, memory, &data[start..][..len]) }
+        })
+    }
+
     fn write((store, data): (Store, Vec<u8>)) {
         let _atomically = store.reduce.map(|_| atomic::lock());
-        for &Span { start, len, memory } in &store.transfer.spans {
+        for &Span { start, len, memory, .. } in &store.transfer.spans {
             let source = data[start..][..len].as_ptr();
             let Some(combine) = store.reduce else {
                 // SAFETY: the span was checked for writing at issue.
@@ -161,6 +189,10 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Tma) -> Decoded<Action> {
         Tma::Commit => Ok(Action::effect(|cx, lanes| {
             stores(cx).reading.commit(lanes);
             stores(cx).writing.commit(lanes);
+            if let Some(check) = &mut cx.check {
+                check.commit(Stream::StoreReads, lanes);
+                check.commit(Stream::StoreWrites, lanes);
+            }
             Ok(())
         })),
         Tma::Wait { pending, read } => Ok(Action::effect(move |cx, lanes| wait(cx, lanes, pending, read))),
@@ -186,8 +218,11 @@ fn start_load(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, transfer: Tr
 
 fn start_store(cx: &mut Context<'_>, lane: usize, transfer: Transfer, reduce: Option<Combine>) -> Step {
     transfer.extent(&mut cx.block().shared)?;
-    let origin = cx.origin(lane);
-    stores(cx).reading.push(lane, Store { transfer, reduce, origin });
+    let store = Store { transfer, reduce, origin: cx.origin(lane) };
+    if let Some(check) = &mut cx.check {
+        store.check(check, &mut cx.blocks[cx.warp.rank].shared)?;
+    }
+    stores(cx).reading.push(lane, store);
     cx.device.progress += 1;
     Ok(())
 }
@@ -201,6 +236,12 @@ fn wait(cx: &mut Context<'_>, lanes: Mask, keep: u32, only_reads: bool) -> Step 
     reading.advance_due(lanes, keep, writing, |store| store.read(shared));
     if !only_reads {
         cx.device.progress += writing.take_due(lanes, keep).map(Store::write).count() as u64;
+    }
+    if let Some(check) = &mut cx.check {
+        check.await_groups(Stream::StoreReads, lanes, keep);
+        if !only_reads {
+            check.await_groups(Stream::StoreWrites, lanes, keep);
+        }
     }
     Ok(())
 }
@@ -236,8 +277,8 @@ impl Run {
         check_alignment(address, 16, "a bulk copy")?;
         check_alignment(offset.into(), 16, "a bulk copy")?;
         check_alignment(address.wrapping_add(bytes.into()), 16, "the end of a bulk copy")?;
-        let span =
-            Span { start: 0, len: bytes as usize, memory: cx.locate(self.space, address, bytes.into(), intent, lane)? };
+        let memory = cx.locate(self.space, address, bytes.into(), intent, lane)?;
+        let span = Span { start: 0, len: bytes as usize, memory, address: generic(self.space, address) };
         Ok(Transfer { offset, bytes, swizzle: Swizzle::None, fill: [0; 2], spans: vec![span] })
     }
 }
@@ -292,8 +333,9 @@ impl Tensor {
         for row in 0..rows {
             let Some(address) = row_address(&map, &corner, row) else { continue };
             let (start, len) = ((row * width + left - corner[0]) * element, (right - left) * element);
-            let memory = cx.device.global(address.wrapping_add((left * element) as u64), len as u64, intent)?;
-            spans.push(Span { start: start as usize, len: len as usize, memory });
+            let address = address.wrapping_add((left * element) as u64);
+            let memory = cx.device.global(address, len as u64, intent)?;
+            spans.push(Span { start: start as usize, len: len as usize, memory, address });
         }
         let fill = if map.fill_nan { 0x7FF7u16.to_le_bytes() } else { [0; 2] };
         Ok((Transfer { offset, bytes: map.box_bytes() as u32, swizzle: map.swizzle, fill, spans }, map.element.ty()))

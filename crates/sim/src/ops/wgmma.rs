@@ -9,10 +9,11 @@ use warploom_ptx::{Ty, Wgmma, WgmmaA};
 
 use super::mma::whole_warp;
 use super::tensor_core::{Line, Product, fragment};
+use crate::check::Stream;
 use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder};
-use crate::lanes::{Registers, Slot};
-use crate::memory::SharedMemory;
+use crate::lanes::{Mask, Registers, Slot};
+use crate::memory::{SharedMemory, SharedPlace};
 use crate::program::Action;
 use crate::warp::{Context, Origin, Step, fault};
 use crate::{FaultKind, Swizzle};
@@ -79,31 +80,29 @@ impl Descriptor {
         Ok(Descriptor { start, leading: field(16), stride: field(32), swizzle, mn_major })
     }
 
+    /// The addresses of the lines of the two core matrices that hold this multiple of 8 of M or N.
+    fn chunks(self, core: u32) -> [u32; 16] {
+        let Descriptor { start, leading, stride, swizzle, mn_major } = self;
+        let width = swizzle.row_bytes();
+        let (along_mn, next_k) = match (swizzle, mn_major) {
+            (Swizzle::None, _) => (core * stride, leading),
+            (_, false) => (core * stride, 16),
+            (_, true) => (core * 16 % width + core * 16 / width * leading, stride),
+        };
+        std::array::from_fn(|line| swizzle.apply(start + along_mn + line as u32 % 8 * width + line as u32 / 8 * next_k))
+    }
+
     /// Reads the lines, a multiple of 8, that start at index `from` of M or N.
     fn gather(self, shared: &mut SharedMemory, from: u32, lines: &mut [Line]) -> Step {
-        let Descriptor { start, leading, stride, swizzle, mn_major } = self;
-        let (width, is_plain) = (swizzle.row_bytes(), swizzle == Swizzle::None);
-        let mut chunk = |offset: u32| -> Step<[u8; 16]> {
-            let bytes = shared.range(swizzle.apply(start + offset), 16)?;
-            Ok(std::array::from_fn(|index| bytes[index]))
-        };
         for (core, lines) in (from / 8..).zip(lines.as_chunks_mut::<8>().0) {
-            if mn_major {
-                let (along_mn, next_k) = match is_plain {
-                    true => (core * stride, leading),
-                    false => (core * 16 % width + core * 16 / width * leading, stride),
-                };
-                for k in 0..16 {
-                    let elements = chunk(along_mn + k % 8 * width + k / 8 * next_k)?;
-                    for (line, &element) in lines.iter_mut().zip(elements.as_chunks::<2>().0) {
-                        line.as_chunks_mut().0[k as usize] = element;
+            for (index, address) in self.chunks(core).into_iter().enumerate() {
+                let chunk = &shared.range(address, 16)?[..16];
+                if self.mn_major {
+                    for (line, &element) in lines.iter_mut().zip(chunk.as_chunks::<2>().0) {
+                        line.as_chunks_mut().0[index] = element;
                     }
-                }
-            } else {
-                for (row, line) in (0..).zip(lines) {
-                    let offset = core * stride + row * width;
-                    line[..16].copy_from_slice(&chunk(offset)?);
-                    line[16..].copy_from_slice(&chunk(offset + if is_plain { leading } else { 16 })?);
+                } else {
+                    lines[index % 8][index / 8 * 16..][..16].copy_from_slice(chunk);
                 }
             }
         }
@@ -130,6 +129,16 @@ pub(super) fn decode(dec: &mut Decoder, wgmma: &Wgmma) -> Decoded<Action> {
         let (regs, origin) = (&cx.warp.regs, cx.origin(0));
         let a = a.map(|a| Descriptor::read(regs, a, trans_a)).transpose()?;
         let (b, accumulates) = (Descriptor::read(regs, b, trans_b)?, regs.pred(scale_d) & 1 != 0);
+        if let Some(check) = &mut cx.check {
+            let (mut visit, own) = (check.issue(Stream::Wgmma, lanes), origin.warp as u32 % 4 * 2);
+            let cores = a.iter().flat_map(|&a| [(a, own), (a, own + 1)]).chain((0..n as u32 / 8).map(|core| (b, core)));
+            for (matrix, core) in cores {
+                for offset in matrix.chunks(core) {
+                    cx.blocks[origin.rank].shared.range(offset, 16)?;
+                    visit.read(SharedPlace { rank: origin.rank, offset }.address(), 16, Mask::MAX)?;
+                }
+            }
+        }
         cx.warp.wgmmas.push(0, PendingWgmma { shape: shape.clone(), a, b, accumulates, origin });
         let tally = &mut cx.block().warps[origin.warp].wgmmas;
         *tally = WgmmaTally { count: tally.count + 1, last: Some(origin) };
@@ -146,6 +155,9 @@ pub(super) fn commit() -> Action {
     Action::effect(|cx, lanes| {
         whole_warp(cx, lanes)?;
         cx.warp.wgmmas.commit(1);
+        if let Some(check) = &mut cx.check {
+            check.commit(Stream::Wgmma, lanes);
+        }
         Ok(())
     })
 }
@@ -155,6 +167,9 @@ pub(super) fn wait(keep: u32) -> Action {
         whole_warp(cx, lanes)?;
         if cx.warp.wgmmas.any_due(1, keep) {
             cx.linger()?;
+        }
+        if let Some(check) = &mut cx.check {
+            check.await_groups(Stream::Wgmma, lanes, keep);
         }
         let due: Vec<_> = cx.warp.wgmmas.take_due(1, keep).collect();
         due.iter().try_for_each(|pending| finish(cx, pending).map_err(|stop| stop.at(pending.origin)))

@@ -2,10 +2,12 @@
 
 mod arithmetic;
 mod asynchronous;
+mod checked_async;
+mod checked_threads;
 mod faults;
 mod threads;
 
-use warploom_sim::{Fault, Launch, Program, Region, TensorMap};
+use warploom_sim::{Fault, FaultKind, Launch, Program, Region, TensorMap};
 
 /// Wraps a body in a kernel whose prologue sets `%tid`, `%cta`, `%data` (the buffer), `%mine` (the thread's word of
 /// it), `%smem` and `%map`.
@@ -40,9 +42,10 @@ struct Run {
     fill: fn(u32) -> u32,
     /// Its address is replaced by the buffer's.
     map: Option<TensorMap>,
+    check: bool,
 }
 
-const WARP: Run = Run { threads: 32, blocks: 1, cluster: 1, fill: |_| 0, map: None };
+const WARP: Run = Run { threads: 32, blocks: 1, cluster: 1, fill: |_| 0, map: None, check: false };
 
 impl Run {
     fn attempt(self, body: &str) -> Result<Vec<u32>, Fault> {
@@ -57,6 +60,7 @@ impl Run {
             dynamic_shared_bytes: 8192,
             params: &[&address.to_le_bytes(), &map],
             regions: &[Region { address, len: 4 * WORDS as u64, writable: true, name: "data" }],
+            check: self.check,
             cancel: None,
         };
         // SAFETY: the region is `buffer`, which outlives the run and is not borrowed during it.
@@ -72,5 +76,22 @@ impl Run {
     #[track_caller]
     fn fault(self, body: &str) -> Fault {
         self.attempt(body).map(drop).expect_err("the kernel should fault")
+    }
+
+    /// Checks that the body is sound, and that it is not once `needed` is replaced by `instead`. Returns that fault.
+    #[track_caller]
+    fn mutate(self, body: &str, needed: &str, instead: &str) -> Fault {
+        assert!(body.contains(needed), "the body has no `{needed}`");
+        let checked = Run { check: true, ..self };
+        checked.words(body);
+        checked.fault(&body.replacen(needed, instead, 1))
+    }
+
+    /// As `mutate`, for a race whose message has these words.
+    #[track_caller]
+    fn race(self, body: &str, needed: &str, instead: &str, words: &str) -> Fault {
+        let fault = self.mutate(body, needed, instead);
+        assert!(fault.kind == FaultKind::Race && fault.message.contains(words), "{fault}");
+        fault
     }
 }
