@@ -7,6 +7,7 @@ of a block take different jobs.
 from warploom import backends, compiler, language, runtime, testing, tools
 from warploom._host import cdiv, constexpr_function, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
+from warploom._observe import check
 from warploom._replace import replace_triton
 from warploom._roles import all_gather, multicast, part, pipe, programs, role, signal, turn, wait
 from warploom.errors import (
@@ -38,6 +39,7 @@ __all__ = [
     "autotune",
     "backends",
     "cdiv",
+    "check",
     "compiler",
     "constexpr_function",
     "heuristics",

@@ -40,7 +40,7 @@ class OutOfResources(WarploomError):
 class KernelFault(WarploomError):
     """What the simulator caught a kernel doing, and at which line of its source.
 
-    `kind` is such as "out-of-bounds", "misaligned", "deadlock", "barrier" or "assertion".
+    `kind` is such as "out-of-bounds", "misaligned", "deadlock", "race", "uninitialized", "barrier" or "assertion".
     """
 
     def __init__(self, message: str, kind: str, path: str | None = None, line: int | None = None) -> None:

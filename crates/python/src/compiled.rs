@@ -144,6 +144,13 @@ impl CompiledKernel {
         self.usage(py).map(drop)
     }
 
+    /// A copy for which the simulator runs other PTX.
+    fn _simulating(&self, ptx: &str) -> Outcome<Self> {
+        let (inner, signature) = (self.inner.simulating(ptx)?, self.signature.clone());
+        let (arguments, rules) = (self.arguments.clone(), self.rules.clone());
+        Ok(Self { inner, signature, arguments, rules, options: self.options, device: SIMULATOR.into() })
+    }
+
     /// Launches this very variant, if the arguments, constexprs included, are such as it was compiled for.
     #[pyo3(signature = (grid, /, *args, **kwargs))]
     fn _launch<'py>(

@@ -9,6 +9,7 @@ mod devices;
 mod dispatch;
 mod dlpack;
 mod failure;
+mod observe;
 mod outside;
 mod resolve;
 mod signature;
@@ -25,6 +26,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<compiled::CompiledKernel>()?;
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
+    module.add_function(wrap_pyfunction!(observe::begin_check, module)?)?;
+    module.add_function(wrap_pyfunction!(observe::end_check, module)?)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
     Ok(())
 }

@@ -147,6 +147,15 @@ impl CompiledKernel {
         self.params.get(index).is_some_and(|params| params.clone().any(|param| self.writes_param(param)))
     }
 
+    /// A copy for which the simulator runs other PTX. Tests use it to plant faults that the compiler does not make.
+    #[doc(hidden)]
+    pub fn simulating(&self, ptx: &str) -> Result<Self, Error> {
+        let program = warploom_sim::Program::load(ptx).map_err(|error| Error::Invalid(error.to_string()))?;
+        let (name, code, sources) = (self.name.clone(), self.code.clone(), self.sources.clone());
+        let (params, simulated, loaded) = (self.params.clone(), program.into(), OnceLock::new());
+        Ok(Self { name, code, sources, params, simulated, loaded, ..*self })
+    }
+
     pub(crate) fn writes_param(&self, param: usize) -> bool {
         self.code.writes.get(param) != Some(&false)
     }

@@ -54,7 +54,7 @@ pub struct OutOfResources {
 #[error("{report}")]
 #[non_exhaustive]
 pub struct KernelFault {
-    /// Such as `out-of-bounds`, `misaligned`, `deadlock`, `barrier` or `assertion`.
+    /// Such as `out-of-bounds`, `misaligned`, `deadlock`, `race`, `uninitialized`, `barrier` or `assertion`.
     pub kind: &'static str,
     pub path: Option<String>,
     pub line: Option<u32>,

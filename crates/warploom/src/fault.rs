@@ -22,9 +22,10 @@ pub(crate) fn explain(kernel: &CompiledKernel, fault: &Fault) -> Error {
     }
     let mut report = format!("{kind} in `{}`: {message}", kernel.name);
     if fault.blocked.is_empty() {
-        if let Some(site) = site {
+        for (lead, site) in site.map(|site| ("", site)).into_iter().chain(fault.earlier.as_deref().map(|s| ("and ", s)))
+        {
             let [x, y, z] = site.block;
-            report += &format!("\nthread {} of block ({x}, {y}, {z})", site.thread[0]);
+            report += &format!("\n{lead}thread {} of block ({x}, {y}, {z})", site.thread[0]);
             if let Some(role) = role_of(kernel, site.thread[0] / 32, &site.location) {
                 report += &format!(", in {}", role_name(role));
             }

@@ -29,6 +29,7 @@
 mod arg;
 mod buffer;
 mod call;
+mod check;
 mod compile;
 mod device;
 mod error;
@@ -43,6 +44,7 @@ mod variants;
 
 pub use arg::{Arg, Descriptor, Tensor};
 pub use buffer::{Buffer, Plain};
+pub use check::check;
 pub use compile::CompiledKernel;
 pub use device::Device;
 pub use error::{CompilationError, Error, KernelFault, OutOfResources};
@@ -56,6 +58,7 @@ pub use warploom_ir::{DType, Padding};
 #[doc(hidden)]
 pub mod binding {
     pub use crate::call::{Call, Rule};
+    pub use crate::check::{begin_check, end_check};
     pub use crate::compile::Draft;
     pub use crate::device::{DeviceFacts, facts, target};
     pub use crate::error::contain;

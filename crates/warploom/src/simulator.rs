@@ -8,7 +8,7 @@ use warploom_sim::{self as sim, Program, Region, Swizzle};
 
 use crate::error::contain;
 use crate::launch::{Job, Runner};
-use crate::{CompiledKernel, Device, Error, fault};
+use crate::{CompiledKernel, Device, Error, check, fault};
 
 pub(crate) struct Simulated<'a> {
     program: &'a Program,
@@ -86,6 +86,7 @@ impl Runner for Simulated<'_> {
             dynamic_shared_bytes: job.kernel.code.shared_bytes,
             params,
             regions: &regions,
+            check: check::is_checking(),
             cancel: job.launch.interrupted,
             ..sim::Launch::default()
         };

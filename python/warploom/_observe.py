@@ -1,0 +1,20 @@
+"""Scopes in which the simulator looks more closely at the launches that it runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from warploom import _native
+
+
+@contextmanager
+def check() -> Iterator[None]:
+    """Checks each kernel that this thread runs on the simulator, within the `with` block.
+
+    A race then raises `KernelFault` with the kind "race", and a read of shared memory that nothing wrote with
+    "uninitialized", whether or not it changed a result. Launches on a GPU are not affected.
+    """
+    _native.begin_check()
+    try:
+        yield
+    finally:
+        _native.end_check()
