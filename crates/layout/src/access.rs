@@ -14,8 +14,6 @@ pub struct Access {
     /// A term for each digit of the thread index.
     pub threads: Vec<Term>,
     pub steps: Vec<Step>,
-    /// The places that differ among the lanes that shared memory serves together.
-    pub(crate) together: Vec<DigitSet>,
     /// The cycles of shared memory that one step takes, if no odd digit lies below a binary one.
     wavefronts: u32,
 }
@@ -52,14 +50,46 @@ struct Pattern {
     lanes: Vec<DigitSet>,
 }
 
+impl Pattern {
+    /// The instruction that moves the most, if the places of `run` are contiguous.
+    fn widest(registers: &RegisterLayout, bytes: u32, run: &[DigitSet]) -> Self {
+        let matrices = [false, true].into_iter().filter_map(|transposed| matrix(registers, bytes, run, transposed));
+        matrices
+            .fold(vector(registers, run), |best, other| if other.inner.len() > best.inner.len() { other } else { best })
+    }
+
+    /// The cycles that one instruction takes if it has no conflict.
+    fn phases(&self, bytes: u32) -> u32 {
+        ((bytes << self.inner.len()) / 4).max(1)
+    }
+
+    /// The places that differ among the lanes that shared memory serves in one cycle.
+    fn together(&self, bytes: u32) -> &[DigitSet] {
+        let words = if self.kind == AccessKind::Vector { self.phases(bytes) } else { 4 };
+        &self.lanes[..LANE_DIGITS - words.ilog2() as usize]
+    }
+}
+
+/// The places that must lead to different banks, in a buffer where only those of `run` are sure to be contiguous.
+pub(crate) fn served_together(registers: &RegisterLayout, bytes: u32, run: &[DigitSet]) -> DigitSet {
+    Pattern::widest(registers, bytes, run).together(bytes).iter().sum()
+}
+
 impl Access {
     pub fn new(registers: &RegisterLayout, shared: &SharedLayout) -> Self {
-        let run = contiguous_places(shared);
-        let vector = vector(registers, &run);
-        let matrices = [false, true].into_iter().filter_map(|transposed| matrix(registers, shared, &run, transposed));
-        let pattern =
-            matrices.fold(vector, |best, other| if other.inner.len() > best.inner.len() { other } else { best });
+        Self::with_pattern(
+            registers,
+            shared,
+            Pattern::widest(registers, shared.elem_bytes(), &contiguous_places(shared)),
+        )
+    }
 
+    /// Without matrix instructions.
+    pub fn by_vectors(registers: &RegisterLayout, shared: &SharedLayout) -> Self {
+        Self::with_pattern(registers, shared, vector(registers, &contiguous_places(shared)))
+    }
+
+    fn with_pattern(registers: &RegisterLayout, shared: &SharedLayout, pattern: Pattern) -> Self {
         let digits = shared.offsets().to();
         let term = |place: DigitSet| {
             let image = shared.offsets().image(place);
@@ -70,17 +100,9 @@ impl Access {
         let threads: Vec<Term> = pattern.lanes.iter().chain(warps).map(|&place| term(place)).collect();
         let steps = steps(registers, &pattern.inner, term, threads.iter().fold(0, |bits, term| bits | term.xor));
 
-        let (width, phases) = match pattern.kind {
-            AccessKind::Vector => {
-                let width = (shared.elem_bytes() << pattern.inner.len()).max(4);
-                (width, width / 4)
-            }
-            AccessKind::Matrix { .. } => (16, (shared.elem_bytes() << pattern.inner.len()) / 4),
-        };
-        let together = pattern.lanes[..(128 / width).ilog2() as usize].to_vec();
-        let words = || together.iter().map(|&place| term(place).xor / 4);
+        let words = || pattern.together(shared.elem_bytes()).iter().map(|&place| term(place).xor / 4);
         let conflicts = rank(words()) - rank(words().map(|word| word % 32));
-        Self { kind: pattern.kind, threads, steps, together, wavefronts: phases << conflicts }
+        Self { kind: pattern.kind, threads, steps, wavefronts: pattern.phases(shared.elem_bytes()) << conflicts }
     }
 
     /// The cycles of shared memory that one warp takes for the whole tile.
@@ -105,9 +127,8 @@ fn vector(registers: &RegisterLayout, run: &[DigitSet]) -> Pattern {
     Pattern { kind: AccessKind::Vector, inner, lanes: registers.threads().images()[..LANE_DIGITS].to_vec() }
 }
 
-fn matrix(registers: &RegisterLayout, shared: &SharedLayout, run: &[DigitSet], transposed: bool) -> Option<Pattern> {
+fn matrix(registers: &RegisterLayout, bytes: u32, run: &[DigitSet], transposed: bool) -> Option<Pattern> {
     let lanes = &registers.threads().images()[..LANE_DIGITS];
-    let bytes = shared.elem_bytes();
     if bytes << run.len() != 16 || bytes > 4 || lanes.contains(&0) || (transposed && bytes != 2) {
         return None;
     }

@@ -1,6 +1,6 @@
 //! Changing a tile's register layout: within each warp where that is cheap, else through shared memory.
 
-use crate::access::Access;
+use crate::access::{Access, served_together};
 use crate::map::{DigitSet, members};
 use crate::register::{LANE_DIGITS, RegisterLayout};
 use crate::shared::SharedLayout;
@@ -60,11 +60,12 @@ impl Exchange {
     }
 }
 
-/// The layout in shared memory that makes storing from one layout and loading into the other cheapest.
+/// The layout in shared memory that makes storing from one layout and loading into the other cheapest: it takes
+/// the fewest cycles, and then the fewest instructions.
 pub fn staging_layout(from: &RegisterLayout, to: &RegisterLayout, elem_bytes: u32) -> SharedLayout {
     let cost = |shared: &SharedLayout| {
-        let accesses = [from, to].map(|side| Access::new(side, shared));
-        accesses.iter().map(|access| access.wavefronts() + access.steps.len() as u32).sum::<u32>()
+        let [store, load] = [from, to].map(|side| Access::new(side, shared));
+        (store.wavefronts() + load.wavefronts(), store.steps.len() + load.steps.len())
     };
     let candidates = runs(from, to, elem_bytes).into_iter().map(|run| without_conflicts(from, to, elem_bytes, run));
     candidates.min_by_key(cost).expect("there is always a candidate")
@@ -95,19 +96,14 @@ fn runs(from: &RegisterLayout, to: &RegisterLayout, elem_bytes: u32) -> Vec<Vec<
 /// and the loading side's by a swizzle onto banks that it does not use yet.
 fn without_conflicts(from: &RegisterLayout, to: &RegisterLayout, elem_bytes: u32, run: Vec<usize>) -> SharedLayout {
     let space = from.space();
-    let order_from = |first: &mut dyn Iterator<Item = usize>| {
-        let (all, binary) = (space.digits().all(), space.digits().binary());
-        let mut order = Vec::new();
-        for place in first.chain(members(binary)).chain(members(all & !binary)) {
-            if !order.contains(&place) {
-                order.push(place);
-            }
+    let contiguous: Vec<DigitSet> = run.iter().map(|place| 1 << place).collect();
+    let [stored, loaded] = [from, to].map(|side| served_together(side, elem_bytes, &contiguous));
+    let mut order = run.clone();
+    for place in [stored, loaded, space.digits().binary(), space.digits().all()].into_iter().flat_map(members) {
+        if !order.contains(&place) {
+            order.push(place);
         }
-        order
-    };
-    let plain = SharedLayout::ordered(space.clone(), elem_bytes, order_from(&mut run.iter().copied()));
-    let [stored, loaded] = [from, to].map(|side| Access::new(side, &plain).together.iter().sum::<DigitSet>());
-    let order = order_from(&mut run.iter().copied().chain(members(stored)).chain(members(loaded)));
+    }
 
     let banks = (128 / elem_bytes).ilog2() as usize;
     let first_bank = run.len().max((4 / elem_bytes).max(1).ilog2() as usize);

@@ -1,7 +1,5 @@
 //! The laws of the algebra, and its plans carried out on a model of the hardware, for random layouts.
 
-use std::collections::HashMap;
-
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use warploom_layout::{
@@ -171,13 +169,12 @@ proptest! {
     #[test]
     fn staging_delivers_every_element((from, to) in pairs(), bytes in widths()) {
         let shared = staging_layout(&from, &to, bytes);
-        let mut memory = HashMap::new();
+        let mut memory = vec![None; shared.bytes() as usize];
         for (thread, register, address) in addresses(&Access::new(&from, &shared), &from, bytes) {
-            prop_assert!(address < shared.bytes());
-            memory.insert(address, from.element(thread, register));
+            memory[address as usize] = Some(from.element(thread, register));
         }
         for (thread, register, address) in addresses(&Access::new(&to, &shared), &to, bytes) {
-            prop_assert_eq!(memory[&address], to.element(thread, register));
+            prop_assert_eq!(memory[address as usize], Some(to.element(thread, register)));
         }
     }
 
