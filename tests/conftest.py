@@ -1,5 +1,6 @@
 """One suite for two devices: the simulator, or with `--device cuda` a GPU. On both, ptxas assembles every kernel."""
 
+import contextlib
 import hashlib
 import os
 import subprocess
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulator: needs the simulator, as a test of a fault does; skipped on a GPU")
     config.addinivalue_line("markers", "gpu: runs only with --device cuda")
+    config.addinivalue_line("markers", "unchecked: runs outside wl.check(), as a test that races on purpose must")
+    config.addinivalue_line("markers", "hopper: skipped when WARPLOOM_TARGET names another target")
 
 
 def pytest_runtest_setup(item):
@@ -29,12 +32,21 @@ def pytest_runtest_setup(item):
         pytest.skip("needs the simulator")
     if not on_gpu and item.get_closest_marker("gpu"):
         pytest.skip("needs --device cuda")
+    if not toolkit.HOPPER and item.get_closest_marker("hopper"):
+        pytest.skip("needs sm_90a")
 
 
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     """The PyTorch device for tensors, which decides where kernels run."""
     return pytestconfig.getoption("device")
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_races(request):
+    """Right values on one schedule say little about barriers and fences, so every simulated launch is checked."""
+    with contextlib.nullcontext() if request.node.get_closest_marker("unchecked") else warploom.check():
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,7 @@ import toolkit
 import warploom as wl
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
+pytestmark = pytest.mark.hopper
 matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "matmul.py"))["matmul"]
 
 

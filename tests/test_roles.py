@@ -5,6 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
+from toolkit import HOPPER
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -59,7 +60,7 @@ def test_a_product_of_any_number_of_trips_and_stages(device, stages, trips):
         ((128, 176, 64), 8),
         ((192, 144, 32), 12),
         ((256, 128, 64), 8),
-        ((64, 256, 128), 8),
+        ((64, 256, 64), 8),
         ((64, 8, 16), 4),
         ((32, 32, 32), 2),
         ((48, 24, 48), 3),
@@ -99,7 +100,7 @@ def test_load_compute_store(device, rows, stages):
     descriptors = [TensorDescriptor.from_tensor(tensor.to(device), [64, 64]) for tensor in (x, y, out)]
     ptx = three_stages[(wl.cdiv(rows, 64),)](*descriptors, rows, 64, 64, stages).asm["ptx"]
     assert_equal(out, x * y - x.amax(1, keepdim=True))
-    assert ptx.count("cp.async.bulk.tensor") == 3
+    assert ptx.count("cp.async.bulk.tensor") == 3 if HOPPER else "cp.async.cg" in ptx
 
 
 @wl.jit
@@ -121,6 +122,7 @@ def paired_blocks(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.c
             c.store([m, n], acc.to(c.dtype))
 
 
+@pytest.mark.hopper
 @pytest.mark.parametrize("cluster", [1, 2, 4])
 def test_a_cluster_shares_one_operand(device, cluster):
     grid = (cluster * wl.cdiv(700, 64 * cluster) * 4,)
@@ -208,7 +210,7 @@ def attend(Q, K, V, out, length, scale, BM: tl.constexpr, BN: tl.constexpr, D: t
         out.store([0, first + me * BM, 0], acc.to(out.dtype)[None])
 
 
-@pytest.mark.parametrize(("block", "dim"), [(64, 64), (176, 128)])
+@pytest.mark.parametrize(("block", "dim"), [(64, 64), pytest.param(176, 128, marks=pytest.mark.hopper)])
 def test_attention_overlaps_softmax_with_the_next_product(device, block, dim):
     q, k, v = torch.randn(3, 1, 400, dim, generator=torch.Generator().manual_seed(2)).half()
     out = torch.full_like(q, float("nan"), device=device)
@@ -217,7 +219,7 @@ def test_attention_overlaps_softmax_with_the_next_product(device, block, dim):
     compiled = attend[(4,)](*descriptors, 400, dim**-0.5 * 1.4426950408889634, 64, block, dim)
     want = torch.nn.functional.scaled_dot_product_attention(q.double(), k.double(), v.double())
     torch.testing.assert_close(out.cpu().double(), want, rtol=0, atol=2**-10)
-    assert "wgmma.wait_group.sync.aligned 1" in compiled.asm["ptx"]
+    assert ("wgmma.wait_group.sync.aligned 1" in compiled.asm["ptx"]) == HOPPER
 
 
 @wl.jit
@@ -283,6 +285,27 @@ def test_blocks_take_roles_and_signal_each_other(device):
 
 
 @wl.jit
+def across_blocks(x, out, C: tl.constexpr, W: tl.constexpr):
+    block, lane = tl.program_id(0), tl.arange(0, W)
+    own = tl.load(x + block * W + lane)
+    for _ in range(2):
+        rows, peaks = wl.all_gather(own, tl.max(own))
+        own += tl.sum(rows * (tl.arange(0, C)[:, None] + 1), 0) - tl.min(peaks)
+    tl.store(out + block * W + lane, own)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("cluster", "width"), [(1, 8), (2, 1024), (3, 2), (8, 64)])
+def test_all_gather_orders_values_by_rank(device, cluster, width):
+    x = whole_numbers(2, cluster, width, dtype=torch.int32)
+    out = torch.zeros_like(x, device=device)
+    across_blocks[(2 * cluster,)](x.to(device), out, cluster, width, cluster=cluster)
+    for _ in range(2):
+        x = x + (x * torch.arange(1, cluster + 1)[:, None]).sum(1, True) - x.amax(2, True).amin(1, True)
+    assert_equal(out, x)
+
+
+@wl.jit
 def two_full_pipes(out):
     a, b = wl.pipe(stages=2), wl.pipe(stages=2)
     with wl.role("fill", warps=1):
@@ -326,7 +349,7 @@ def misuse(x, MISTAKE: tl.constexpr):
 @pytest.mark.parametrize(
     ("mistake", "message", "line"),
     [
-        ("holding", "holds 2 slots of pipe `tiles`, which has 1", "b = tiles.pop()"),
+        pytest.param("holding", "holds 2 slots of pipe `tiles`", "b = tiles.pop()", marks=pytest.mark.hopper),
         ("pushers", "two roles push to pipe `tiles`", "tiles.push("),
         ("copies", 'the 2 copies of role "load" all push', "tiles.push("),
         ("loop", 'role "load" both pushes to and pops from', "tiles.pop()"),

@@ -1,6 +1,7 @@
 """NVIDIA's assembler and disassembler, which need no GPU, as witnesses for the PTX that we emit."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+HOPPER = os.environ.get("WARPLOOM_TARGET", "sm_90a") == "sm_90a"
 PIP_FOLDERS = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
 LAST_RESORTS = ["/usr/local/cuda/bin", "triton/backends/nvidia/bin"]
 

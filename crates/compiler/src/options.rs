@@ -1,6 +1,7 @@
 //! What a kernel is compiled for, and how.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::str::FromStr;
 
@@ -8,7 +9,7 @@ use std::str::FromStr;
 ///
 /// Hopper has a path of its own. Every other target takes the portable one, `mma.sync` and `cp.async`, and uses newer
 /// arithmetic where the card has it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Target {
     name: &'static str,
     capability: u32,
@@ -75,6 +76,19 @@ impl Target {
 
     pub(crate) fn has_fp8(self) -> bool {
         self.capability >= 89
+    }
+}
+
+// Every launch compares and hashes its target, and the capability tells them apart.
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        self.capability == other.capability
+    }
+}
+
+impl Hash for Target {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.capability.hash(state);
     }
 }
 

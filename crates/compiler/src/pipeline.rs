@@ -23,14 +23,17 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     lower_descriptors,
     rebase_carried_indices,
     fuse_products,
+    widen_dots,
     simplify,
     remove_dead_code,
+    pipeline_loops,
     plan_roles,
     lower_pipes,
     remove_dead_code,
     assign_layouts,
     lower_tiles,
     remove_dead_code,
+    copy_asynchronously,
     await_dots,
     allocate_shared,
     place_barriers,
@@ -39,9 +42,22 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
 
 /// Compiles a function. It never panics.
 pub fn compile(function: Function, options: &Options) -> std::result::Result<Kernel, Error> {
-    let mut unit = Unit::new(function, options.clone());
+    let mut options = options.clone();
+    loop {
+        let mut unit = Unit::new(function.clone(), options.clone());
+        match attempt(&mut unit) {
+            // The compiler gives up stages before it gives up the kernel.
+            Err(Error::OutOfResources { .. }) if unit.pipelined => {
+                options.num_stages = unit.f.pipes[unit.f.pipes.len() - 1].stages - 1
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn attempt(unit: &mut Unit) -> Result<Kernel> {
     let mut stage = "the front end";
-    let outcome = catch_unwind(AssertUnwindSafe(|| run(&mut unit, &mut stage))).unwrap_or_else(|payload| {
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(unit, &mut stage))).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
     });

@@ -19,6 +19,9 @@ pub struct Unit {
     /// The tensor maps that the launch encodes, and the descriptor of each.
     pub maps: Vec<(TensorMapPlan, Value)>,
 
+    /// Whether the compiler made pipes of its own. From `pipeline_loops`.
+    pub pipelined: bool,
+
     /// The warps of the whole block. From `plan_roles`, as are the next two.
     pub warps: u32,
     /// By the argument of each role's block.
@@ -41,6 +44,7 @@ pub struct Unit {
     pub registers: Option<u32>,
 }
 
+#[derive(Clone)]
 pub struct Descriptor {
     /// Its map, but for the box and the swizzle.
     pub plan: TensorMapPlan,
@@ -76,12 +80,18 @@ pub struct PipePlan {
     /// The pushing role; `None` if the pipe is not used.
     pub producer: Option<Value>,
     pub consumers: Vec<Value>,
+    /// Whether its producer is its consumer, and has its memory only from a `Borrow` to a `GiveBack`.
+    pub borrowed: bool,
+    /// Whether the producer writes memory that it also pushes loads from, so that those must finish first.
+    pub overwritten: bool,
     /// Whether a role loops over it, and so must learn of its end.
     pub closes: bool,
     /// Whether each item goes to one copy of the consumer.
     pub directed: bool,
     /// Whether blocks of the cluster write each other's slots.
     pub multicast: bool,
+    /// Whether a consumer loads a tile into registers from a field that TMA writes. From `allocate_shared`.
+    pub read_by_threads: bool,
     /// Whether each warp of the producer arrives when it has written. If not, announcing the TMA bytes is the arrival.
     pub published: bool,
     pub fields: Vec<FieldPlan>,
@@ -97,6 +107,8 @@ pub struct FieldPlan {
     pub layout: SharedLayout,
     /// Whether TMA writes it, in some push.
     pub async_write: bool,
+    /// Whether `cp.async` writes it, in some push.
+    pub copied: bool,
     /// Whether TMA or the tensor cores read it, in some role.
     pub async_read: bool,
     /// Where it is in slot 0.
@@ -111,6 +123,13 @@ impl FieldPlan {
 }
 
 impl PipePlan {
+    /// The memory of each field, over all slots.
+    pub fn memory(&self) -> impl Iterator<Item = Range<u32>> + '_ {
+        self.fields
+            .iter()
+            .map(|field| field.offset..field.offset.saturating_add(field.stride().saturating_mul(self.stages)))
+    }
+
     /// A barrier for each slot, which completes when it is free.
     pub fn empty(&self) -> Range<u32> {
         self.control..self.control + 8 * self.stages
@@ -140,6 +159,7 @@ impl Unit {
             options,
             descriptors: FxHashMap::default(),
             maps: Vec::new(),
+            pipelined: false,
             roles: FxHashMap::default(),
             pipes: Vec::new(),
             strides: Strides::default(),

@@ -42,6 +42,8 @@ pub enum Argument {
         dtype: DType,
         block: Shape,
         padding: Padding,
+        /// Whether its rows may end within a 16-byte vector, which matters where pointers stand in for TMA.
+        ragged: bool,
     },
     Tuple(Vec<Argument>),
 }

@@ -32,7 +32,8 @@ impl Resolver for OnlyLanguage {
 
 #[test]
 fn params_are_the_run_time_arguments_flattened() {
-    let descriptor = Argument::Descriptor { dtype: DType::F16, block: [8, 16][..].into(), padding: Padding::Zero };
+    let descriptor =
+        Argument::Descriptor { dtype: DType::F16, block: [8, 16][..].into(), padding: Padding::Zero, ragged: true };
     let pair = Argument::Tuple(vec![Argument::Constant(1.into()), INT]);
     let function =
         kernel("@wl.jit\ndef k(x, N, d, t, M=4): pass", &[POINTER, Argument::Constant(8.into()), descriptor, pair]);

@@ -29,7 +29,7 @@ fn typed_argument(spec: &str) -> Option<Argument> {
     Some(match spec.split(' ').collect::<Vec<_>>()[..] {
         ["desc", name, ref block @ ..] => {
             let block = block.iter().map(|extent| extent.parse().ok()).collect::<Option<_>>()?;
-            Argument::Descriptor { dtype: dtype(name)?, block, padding: Padding::Zero }
+            Argument::Descriptor { dtype: dtype(name)?, block, padding: Padding::Zero, ragged: true }
         }
         _ => match spec.strip_prefix('*') {
             Some(name) => Argument::Value { elem: Elem::Ptr(dtype(name)?), divisor: 16 },

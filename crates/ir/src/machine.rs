@@ -46,11 +46,28 @@ pub enum Machine {
         to: Value,
         value: Value,
     },
+    /// Stores to a view, moved on by this block's rank times the view's size, in every block of the cluster.
+    ShareWithCluster {
+        to: Value,
+        value: Value,
+    },
     /// The element of `from` whose position along `axis` is `indices`.
     SharedGather {
         from: Value,
         indices: Value,
         axis: usize,
+    },
+
+    /// Starts copying what a `Load` would give into a slot, by `cp.async`. Its result only carries the layout.
+    AsyncCopy {
+        to: Value,
+        ptr: Value,
+        mask: Option<Value>,
+    },
+    /// Keeps the slot from filling until the thread's copies so far have landed.
+    AttachCopies {
+        pipe: PipeId,
+        slot: Value,
     },
 
     /// Starts a TMA load through the kernel's `map`-th tensor map.
@@ -92,6 +109,14 @@ pub enum Machine {
         reads: Vec<Value>,
     },
 
+    /// Starts the life of a pipe that one role both pushes to and pops from. Its memory may have held other things.
+    Borrow {
+        pipe: PipeId,
+    },
+    /// Ends it, with the pipe empty.
+    GiveBack {
+        pipe: PipeId,
+    },
     /// Waits for the pipe's next slot to be empty, and gives its index.
     Claim {
         pipe: PipeId,
@@ -130,6 +155,8 @@ pub enum Machine {
     /// Passes on every turn that comes to this copy, until all copies have ended.
     LeaveTurns,
 
+    /// Waits for every thread of the cluster, and orders their memory accesses.
+    ClusterBarrier,
     /// Waits for the other lanes of the warp, and orders their memory accesses.
     WarpBarrier,
     /// Orders this thread's ordinary accesses with those of TMA and the tensor cores.
@@ -155,7 +182,9 @@ macro_rules! visit_operands {
             Machine::Convert { x } | Machine::Piece { x, .. } | Machine::View { of: x, .. } => $visit(x),
             Machine::SharedLoad { from: x } | Machine::AwaitLoad { buffer: x, .. } => $visit(x),
             Machine::Field { slot, .. } | Machine::Expect { slot, .. } => $visit(slot),
-            Machine::Publish { slot, .. } | Machine::Release { slot, .. } => $visit(slot),
+            Machine::AttachCopies { slot, .. } | Machine::Publish { slot, .. } | Machine::Release { slot, .. } => {
+                $visit(slot)
+            }
             Machine::Unite { pieces: values, .. }
             | Machine::WarpReduce { inputs: values, .. }
             | Machine::AwaitDots { reads: values, .. } => values.into_iter().for_each($visit),
@@ -168,6 +197,9 @@ macro_rules! visit_operands {
             Machine::TmaLoad { offsets, to: view, .. } | Machine::TmaStore { offsets, from: view, .. } => {
                 [view].into_iter().chain(offsets).for_each($visit)
             }
+            Machine::Borrow { .. } | Machine::GiveBack { .. } | Machine::ClusterBarrier => {}
+            Machine::ShareWithCluster { to, value } => [to, value].into_iter().for_each($visit),
+            Machine::AsyncCopy { to, ptr, mask } => [to, ptr].into_iter().chain(mask).for_each($visit),
             Machine::Wgmma { a, b, acc } => [a, b].into_iter().chain(acc).for_each($visit),
             Machine::Claim { to, .. } => to.into_iter().for_each($visit),
         }

@@ -152,7 +152,8 @@ impl<'a> Call<'a> {
         check_descriptor(&base, shape, strides, block, padding)
             .map_err(|problem| Error::argument(&rule.name, problem))?;
         self.borrow(rule, base)?;
-        self.arguments.push(Argument::Descriptor { dtype: base.dtype, block: block.into(), padding });
+        let ragged = shape.last().is_some_and(|extent| extent * i64::from(base.dtype.bytes()) % 16 != 0);
+        self.arguments.push(Argument::Descriptor { dtype: base.dtype, block: block.into(), padding, ragged });
         self.values.push(base.address);
         self.values.extend(shape.iter().chain(strides).map(|&number| number as u64));
         Ok(())

@@ -2,12 +2,14 @@
 
 mod access;
 mod definitions;
+mod effects;
 mod product;
 mod shapes;
 mod strides;
 
 pub use access::GlobalAccess;
 pub use definitions::{Definitions, index_values, pointer_roots, use_counts};
+pub use effects::{may_write, written_roots};
 pub use product::product_of;
 pub use shapes::shape_relation;
 pub use strides::Strides;

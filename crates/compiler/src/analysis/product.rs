@@ -1,11 +1,14 @@
 //! Which instructions compute a dot.
 
-use warploom_ir::{DType, Function, Precision, Value};
+use warploom_ir::{DType, Precision, Value};
 use warploom_layout::Product;
 
+use crate::unit::Unit;
+
 /// The fastest kind of product that exists for this left operand and result, on this many warps.
-pub fn product_of(f: &Function, a: Value, result: Value, precision: Precision, warps: u32) -> Product {
-    let dtype = f.dtype(a);
+pub fn product_of(unit: &Unit, a: Value, result: Value, precision: Precision, warps: u32) -> Product {
+    let (f, dtype) = (&unit.f, unit.f.dtype(a));
+    let warpgroups = unit.options.target.is_hopper() && warps.is_multiple_of(4);
     let tensor_cores = match dtype {
         DType::F32 => precision == Precision::Tf32,
         DType::F16 | DType::BF16 | DType::F8E4M3 | DType::F8E5M2 => f.dtype(result) == DType::F32,
@@ -15,7 +18,7 @@ pub fn product_of(f: &Function, a: Value, result: Value, precision: Precision, w
     let whole_steps = f.shape(a).last().is_some_and(|k| (k * dtype.bytes()).is_multiple_of(32));
     match *f.shape(result) {
         _ if !tensor_cores || !whole_steps => Product::Thread,
-        [m, n] if m.is_multiple_of(64) && n.is_multiple_of(8) && warps.is_multiple_of(4) => Product::Warpgroup,
+        [m, n] if m.is_multiple_of(64) && n.is_multiple_of(8) && warpgroups => Product::Warpgroup,
         _ => Product::Warp,
     }
 }

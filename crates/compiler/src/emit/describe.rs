@@ -1,8 +1,8 @@
 //! What a launch, and a report of a fault, need to know about the emitted kernel.
 
-use warploom_ir::{Block, Function, LoopKind, Machine, Op, Span};
+use warploom_ir::{Block, Function, LoopKind, Op, Span};
 
-use crate::analysis::pointer_roots;
+use crate::analysis::{pointer_roots, written_roots};
 use crate::unit::{Tickets, Unit};
 use crate::{Assertion, BarrierInfo, BarrierPurpose, Kernel, KernelParam, RoleInfo};
 
@@ -62,18 +62,7 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
 }
 
 fn writes(unit: &Unit, body: &Block) -> Vec<bool> {
-    let roots = pointer_roots(&unit.f, body);
-    let mut written = Vec::new();
-    body.walk(&mut |inst| match inst.op {
-        Op::Store { ptr, .. } | Op::Atomic { ptr, .. } | Op::Signal { ptr, .. } => {
-            written.push(roots.get(&ptr).copied())
-        }
-        Op::Machine(Machine::TmaStore { map, .. }) => written.push(Some(unit.descriptors[&unit.maps[map].1].base)),
-        Op::InlineAsm { ref args, pure: false, .. } => {
-            written.extend(args.iter().filter_map(|arg| roots.get(arg)).map(|&root| Some(root)))
-        }
-        _ => {}
-    });
+    let written = written_roots(unit, &pointer_roots(&unit.f, body), body);
     let is_written = |param: &warploom_ir::Param| {
         unit.f.elem(param.value).pointee().is_some()
             && written.iter().any(|root| root.is_none_or(|root| root == param.value))

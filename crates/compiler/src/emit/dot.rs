@@ -121,8 +121,12 @@ impl Emitter<'_> {
                 transposed,
             )
         } else {
-            let words = |words: &Vec<Reg>| WgmmaA::Registers([words[0], words[1], words[2], words[3]]);
-            (self.fragments(&cover, Operand::A, a).iter().map(|step| step.iter().map(words).collect()).collect(), false)
+            // Nothing may even read these registers while the product runs, so it gets its own.
+            let all = self.fragments(&cover, Operand::A, a);
+            let mut own = |words: &Vec<Reg>| {
+                WgmmaA::Registers([0, 1, 2, 3].map(|word| self.code.variable(RegClass::B32, words[word])))
+            };
+            (all.iter().map(|step| step.iter().map(&mut own).collect()).collect(), false)
         };
         let (right, trans_b) = self.descriptors(&cover, Operand::B, b, n);
         let sums = self.accumulator(acc, layout.registers(), dtype);
@@ -167,7 +171,7 @@ impl Emitter<'_> {
 
     pub(super) fn dot_in_registers(&mut self, result: Value, [a, b]: [Value; 2], acc: Value, precision: Precision) {
         let (layout, dtype) = (self.layout(result), self.f.dtype(result));
-        let product = product_of(self.f, a, result, precision, self.team.warps);
+        let product = product_of(self.unit, a, result, precision, self.team.warps);
         let (cover, mut sums) = (Cover::new(layout, product, dtype.is_int()), self.registers(acc).to_vec());
         if product == Product::Thread {
             let [(left, a), (right, b)] = [(Operand::A, a), (Operand::B, b)].map(|(operand, value)| {

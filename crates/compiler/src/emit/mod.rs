@@ -5,11 +5,14 @@
 
 mod arith;
 mod asm;
+mod async_copy;
+mod atomic;
 mod cast;
 mod code;
 mod control;
 mod describe;
 mod dot;
+mod fp8;
 mod global;
 mod index;
 mod integer;
@@ -217,6 +220,8 @@ impl<'a> Emitter<'a> {
             }
             Op::Barrier => self.barrier(),
             Op::Assert { cond, .. } => self.assertion(*cond),
+            // Before Hopper a launch never starts early.
+            Op::WaitForPrerequisites | Op::LaunchDependents if !self.code.target.since_hopper() => {}
             Op::WaitForPrerequisites => self.code.push(Control::GriddepWait),
             Op::LaunchDependents => self.code.push(Control::GriddepLaunchDependents),
             Op::If { cond } => self.branch(inst, *cond, last)?,
@@ -243,10 +248,18 @@ impl<'a> Emitter<'a> {
             Machine::Alloc | Machine::Field { .. } | Machine::View { .. } => self.view(machine, result()),
             Machine::SharedLoad { from } => self.shared_load(from, result()),
             Machine::SharedStore { to, value } => self.shared_store(to, value),
+            Machine::ShareWithCluster { to, value } => self.share_with_cluster(to, value),
+            Machine::ClusterBarrier => self.cluster_barrier(false),
             Machine::SharedGather { from, indices, axis } => self.shared_gather(from, indices, axis, result()),
             Machine::TmaLoad { map, ref offsets, to, ref transfer, multicast } => {
                 self.tma_load(map, offsets, to, transfer, multicast);
             }
+            Machine::AsyncCopy { to, ptr, mask } => self.async_copy(to, ptr, mask, result()),
+            Machine::AttachCopies { slot, .. } => {
+                let mbar = self.code.address(self.team.claimed[&slot], DType::U32);
+                self.code.push(Memory::CpAsyncArrive { noinc: false, mbar });
+            }
+            Machine::Borrow { .. } | Machine::GiveBack { .. } => {}
             Machine::AwaitLoad { ticket, .. } => self.await_load(ticket),
             Machine::TmaStore { map, ref offsets, from, reduce } => self.tma_store(map, offsets, from, reduce),
             Machine::AwaitStores { newer, landed } => self.code.push(ptx::Tma::Wait { pending: newer, read: !landed }),
@@ -261,6 +274,8 @@ impl<'a> Emitter<'a> {
             Machine::Release { pipe, slot, optional } => self.release(pipe, slot, optional),
             Machine::LeaveTurns => self.leave_turns(),
             Machine::WarpBarrier => self.code.push(ptx::Barrier::WarpSync { mask: (-1).into() }),
+            // The portable path has only one proxy.
+            Machine::ProxyFence { .. } if !self.code.target.is_hopper() => {}
             Machine::ProxyFence { global } => {
                 self.code
                     .push(ptx::Barrier::FenceProxyAsync { space: if global { Space::Generic } else { Space::Shared } });

@@ -8,25 +8,25 @@
 
 use warploom_ir::{CompareOp, DType, PipeId, Value};
 use warploom_ptx::{
-    Access, Arith, BinaryOp, Compare, Control, Convert, Mbarrier, MbarrierOp, Pred, Reg, RegClass, Scope, Sem, Space,
-    Ty,
+    Access, Arith, BinaryOp, Compare, Control, Mbarrier, MbarrierOp, Pred, Reg, RegClass, Scope, Sem, Space, Ty,
 };
 
 use super::Emitter;
-use super::code::{Code, Pure};
+use super::code::Code;
 use super::val::Val;
+use crate::unit::PipePlan;
 
-/// A role's place in a pipe.
+/// A producer's place in a pipe.
 #[derive(Clone)]
 pub struct Cursor {
     own: Position,
-    /// For the producer of a directed pipe, its place in each copy's ring.
+    /// In a directed pipe, its place in each copy's ring.
     rings: Vec<Position>,
 }
 
 /// A place in a ring. These registers change.
 #[derive(Clone, Copy)]
-struct Position {
+pub struct Position {
     index: Reg,
     phase: Reg,
     count: Reg,
@@ -54,36 +54,49 @@ impl Position {
     }
 }
 
-/// The count of items is written while consumers poll it.
+/// For words that every lane reads, with no barrier before they are written again.
 fn polled() -> Access {
     Access::ordered(Space::Shared, Sem::Relaxed, Scope::Cta)
+}
+
+impl PipePlan {
+    /// Ordinary reads of a slot that other blocks refill need ordering at the cluster's scope. Reads by the tensor
+    /// cores have finished before the arrival, and do without its cost.
+    fn across_cluster(&self, sem: Sem) -> Option<(Sem, Scope)> {
+        (self.multicast && self.read_by_threads).then_some((sem, Scope::Cluster))
+    }
 }
 
 impl Emitter<'_> {
     pub(super) fn open_pipes(&mut self, role: Value) {
         for (pipe, plan) in self.unit.pipes.iter().enumerate() {
-            let produces = plan.producer == Some(role);
-            if produces || plan.consumers.contains(&role) {
-                let own = Position::new(&mut self.code, plan.stages, produces.into());
-                let rings = if produces && plan.directed { plan.rings } else { 0 };
+            if plan.producer == Some(role) {
+                let own = Position::new(&mut self.code, plan.stages, 1);
+                let rings = if plan.directed { plan.rings } else { 0 };
                 let rings = (0..rings).map(|_| Position::new(&mut self.code, plan.stages, 0)).collect();
-                self.team.cursors.insert(PipeId(pipe), Cursor { own, rings });
+                self.team.pushing.insert(PipeId(pipe), Cursor { own, rings });
+            }
+            if plan.consumers.contains(&role) {
+                self.team.popping.insert(PipeId(pipe), Position::new(&mut self.code, plan.stages, 0));
             }
         }
     }
 
-    fn wait(&mut self, barrier: Val, parity: Reg) {
+    fn wait(&mut self, barrier: Val, parity: Reg, order: Option<(Sem, Scope)>) {
         let (addr, d, again) =
             (self.code.address(barrier, DType::U32), self.code.fresh(RegClass::Pred), self.code.label());
         self.code.place(again);
-        self.code
-            .push(Mbarrier::shared(addr, MbarrierOp::TryWaitParity { d, parity: parity.into(), suspend_ns: None }));
+        let op = match self.code.target.since_hopper() {
+            true => MbarrierOp::TryWaitParity { d, parity: parity.into(), suspend_ns: None },
+            false => MbarrierOp::TestWaitParity { d, parity: parity.into() },
+        };
+        self.code.push(Mbarrier { order, ..Mbarrier::shared(addr, op) });
         self.code.branch(Some(!Pred::from(d)), again);
     }
 
     /// Waits on a barrier that is used again and again.
     pub(super) fn wait_and_flip(&mut self, barrier: Val, phase: Reg) {
-        self.wait(barrier, phase);
+        self.wait(barrier, phase, None);
         self.code.push(Arith::binary(BinaryOp::Xor, Ty::B32, phase, phase, 1));
     }
 
@@ -92,10 +105,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn claim(&mut self, pipe: PipeId, to: Option<Value>, result: Value) {
-        let (plan, Cursor { own, rings }) = (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].clone());
+        let (plan, Cursor { own, rings }) = (&self.unit.pipes[pipe.0], self.team.pushing[&pipe].clone());
         let slot = own.index(&mut self.code);
         let empty = self.indexed(plan.empty().start, slot, 8);
-        self.wait(empty, own.phase);
+        self.wait(empty, own.phase, plan.across_cluster(Sem::Acquire));
         own.advance(&mut self.code, Val::TRUE);
 
         let mut entry = slot;
@@ -109,7 +122,7 @@ impl Emitter<'_> {
                 ring.advance(&mut self.code, chosen);
             }
             let word = self.indexed(plan.directory().start, entry, 4);
-            self.write_word(word, slot, Space::Shared.into());
+            self.write_word(word, slot, polled());
         }
         let full = self.indexed(plan.full().start, entry, 8);
         self.team.claimed.insert(result, full);
@@ -129,7 +142,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn close(&mut self, pipe: PipeId) {
-        let Cursor { own, rings } = self.team.cursors[&pipe].clone();
+        let Cursor { own, rings } = self.team.pushing[&pipe].clone();
         let rings = if rings.is_empty() { vec![own] } else { rings };
         for (word, ring) in self.unit.pipes[pipe.0].ends().step_by(4).zip(rings) {
             self.write_word(self.shared.offset(DType::U32, word), ring.count.into(), polled());
@@ -141,27 +154,26 @@ impl Emitter<'_> {
         let plan = &self.unit.pipes[pipe.0];
         let ring = if plan.directed { self.team.copy } else { Val::ZERO };
         let first = self.code.multiply(DType::U32, ring, Val::constant(plan.stages.into()));
-        let index = self.team.cursors[&pipe].own.index(&mut self.code);
+        let index = self.team.popping[&pipe].index(&mut self.code);
         (ring, self.code.add(DType::U32, first, index))
     }
 
     pub(super) fn receive(&mut self, pipe: PipeId, result: Value) {
-        let (plan, own, (_, entry)) = (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].own, self.next_entry(pipe));
+        let (plan, own, (_, entry)) = (&self.unit.pipes[pipe.0], self.team.popping[&pipe], self.next_entry(pipe));
         let full = self.indexed(plan.full().start, entry, 8);
-        self.wait(full, own.phase);
+        self.wait(full, own.phase, None);
         own.advance(&mut self.code, Val::TRUE);
         let mut slot = entry;
         if plan.directed {
             let word = self.indexed(plan.directory().start, entry, 4);
-            slot = self.read_word(word, Space::Shared.into()).into();
+            slot = self.read_word(word, polled()).into();
         }
         self.define(result, [slot]);
     }
 
     /// Tests the barrier rather than sleep on it, since the end of the pipe would not wake a sleeper.
     pub(super) fn poll(&mut self, pipe: PipeId, result: Value) {
-        let (plan, own, (ring, entry)) =
-            (&self.unit.pipes[pipe.0], self.team.cursors[&pipe].own, self.next_entry(pipe));
+        let (plan, own, (ring, entry)) = (&self.unit.pipes[pipe.0], self.team.popping[&pipe], self.next_entry(pipe));
         let (full, end) = (self.indexed(plan.full().start, entry, 8), self.indexed(plan.ends().start, ring, 4));
         let (d, more, again, done) =
             (self.code.fresh(RegClass::Pred), self.code.fresh(RegClass::Pred), self.code.label(), self.code.label());
@@ -183,12 +195,12 @@ impl Emitter<'_> {
             return self.arrive(guard, empty);
         }
         // Every block's producer writes a share of this slot, so each must hear that it is free.
-        let (space, a) = (Space::SharedCluster, self.code.operand(empty, DType::U32));
-        for rank in (0..self.unit.options.cluster).map(Into::into) {
-            let remote =
-                self.code.pure(RegClass::B32, |d| Pure::Convert(Convert::Mapa { space, ty: Ty::U32, d, a, rank }));
-            let op = MbarrierOp::Arrive { state: None, count: None };
-            self.code.guarded(guard, Mbarrier { op, space, order: None, addr: remote.into() });
+        for rank in 0..self.unit.options.cluster {
+            let (addr, op) = (self.in_block(empty, rank).into(), MbarrierOp::Arrive { state: None, count: None });
+            self.code.guarded(
+                guard,
+                Mbarrier { op, space: Space::SharedCluster, order: plan.across_cluster(Sem::Release), addr },
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use warploom_ptx::{
 
 use super::Emitter;
 use super::code::Code;
-use super::pipes::Cursor;
+use super::pipes::{Cursor, Position};
 use super::val::Val;
 use crate::error::Result;
 use crate::unit::{RolePlan, Unit};
@@ -26,7 +26,9 @@ pub struct Team {
     pub elected: Val,
     /// Holds in that lane of the first warp.
     pub leader: Val,
-    pub cursors: FxHashMap<PipeId, Cursor>,
+    /// The team's place in the pipes that it pushes to, and in those that it pops from.
+    pub pushing: FxHashMap<PipeId, Cursor>,
+    pub popping: FxHashMap<PipeId, Position>,
     /// The full barrier of each claimed slot.
     pub claimed: FxHashMap<Value, Val>,
     /// The phase of each of the team's own loads, and of its turn.
@@ -42,7 +44,12 @@ impl Team {
             (code.shift_right(DType::U32, thread, 5), code.fresh(RegClass::B32), code.fresh(RegClass::Pred));
         let own = code.register(own, DType::U32);
         code.push(Warp::shfl(ShflMode::Idx, warp, own, 0));
-        code.push(Warp::Elect { leader: None, d: elected, mask: (-1).into() });
+        if code.target.since_hopper() {
+            code.push(Warp::Elect { leader: None, d: elected, mask: (-1).into() });
+        } else {
+            let lane = code.mov(RegClass::B32, ptx::Special::Laneid);
+            code.push(Arith::setp(ptx::Compare::Eq, Ty::U32, elected, lane, 0));
+        }
         let warp = if unit.warps == 1 { Val::ZERO } else { code.restrict(warp, below(unit.warps)).into() };
         let plan = RolePlan { warps: unit.warps, copies: 1, tickets: unit.tickets, ..RolePlan::default() };
         Self::new(code, plan, Val::ZERO, [thread, warp, elected.into()])
@@ -59,8 +66,8 @@ impl Team {
             let phase = code.bits(phase, DType::U32);
             code.variable(RegClass::B32, phase)
         });
-        let (cursors, claimed) = Default::default();
-        Self { warps: plan.warps, plan, copy, thread, warp, elected, leader, cursors, claimed, tickets, turn }
+        let (pushing, popping, claimed) = Default::default();
+        Self { warps: plan.warps, plan, copy, thread, warp, elected, leader, pushing, popping, claimed, tickets, turn }
     }
 }
 
@@ -106,7 +113,9 @@ impl<'a> Emitter<'a> {
             self.write_word(self.shared.offset(DType::U32, offset), Val::constant(word.into()), Space::Shared.into());
         }
         if !barriers.is_empty() {
-            self.code.push(Barrier::FenceProxyAsync { space: Space::Shared });
+            if !self.maps.is_empty() {
+                self.code.push(Barrier::FenceProxyAsync { space: Space::Shared });
+            }
             if self.spans_cluster() {
                 self.code.push(Barrier::FenceMbarrierInit);
                 self.cluster_barrier(false);
@@ -127,7 +136,7 @@ impl<'a> Emitter<'a> {
         self.unit.pipes.iter().any(|plan| plan.multicast)
     }
 
-    fn cluster_barrier(&mut self, relaxed: bool) {
+    pub(super) fn cluster_barrier(&mut self, relaxed: bool) {
         self.code.push(Barrier::ClusterArrive { relaxed, aligned: true });
         self.code.push(Barrier::ClusterWait { aligned: true });
     }
@@ -157,9 +166,11 @@ impl<'a> Emitter<'a> {
             if !whole && !std::mem::replace(&mut traded, true) {
                 self.trade_registers(plan);
             }
-            let limit = Val::constant((plan.first_warp + plan.warps * plan.copies).into());
-            let mine = self.code.compare(CompareOp::Lt, DType::U32, self.team.warp, limit);
-            self.branch_unless(mine, next);
+            let limit = plan.first_warp + plan.warps * plan.copies;
+            if limit < unit.warps {
+                let mine = self.code.compare(CompareOp::Lt, DType::U32, self.team.warp, Val::constant(limit.into()));
+                self.branch_unless(mine, next);
+            }
             self.scoped(false, |this| {
                 if whole {
                     this.trade_registers(plan);

@@ -2,8 +2,9 @@
 
 use warploom_ir::{BinaryOp, DType, Machine, Value};
 use warploom_layout::{Access, AccessKind, RegisterLayout, Step};
-use warploom_ptx::{Address, Matrix, Memory, Operand, Reg, ShflMode, Space};
+use warploom_ptx::{Address, Convert, Matrix, Memory, Operand, Reg, RegClass, ShflMode, Space, Special, Ty};
 
+use super::code::Pure;
 use super::val::{Val, memory_form};
 use super::{Emitter, Held};
 
@@ -27,8 +28,14 @@ impl Emitter<'_> {
     }
 
     /// The instructions of an access, each with its address.
-    fn steps(&mut self, view: Value, layout: &RegisterLayout) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
-        let access = Access::new(layout, &self.unit.views[&view]);
+    pub(super) fn steps(
+        &mut self,
+        view: Value,
+        layout: &RegisterLayout,
+        matrices: bool,
+    ) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
+        let plan = if matrices { Access::new } else { Access::by_vectors };
+        let access = plan(layout, &self.unit.views[&view]);
         let own = self.code.linear(self.team.thread, layout.threads().from(), &access.threads);
         let step = |Step { term, registers }| {
             let offset = self.code.integer(BinaryOp::Xor, DType::U32, own, Val::constant(term.xor.into()));
@@ -51,7 +58,7 @@ impl Emitter<'_> {
 
     pub(super) fn shared_load(&mut self, from: Value, result: Value) {
         let (layout, dtype) = (self.layout_of_any(result), self.f.dtype(result));
-        let (kind, steps) = self.steps(from, &layout);
+        let (kind, steps) = self.steps(from, &layout, true);
         let mut vals = vec![Val::ZERO; layout.registers()];
         for (addr, registers) in steps {
             let loaded = self.read(kind, addr, dtype, registers.len());
@@ -72,7 +79,7 @@ impl Emitter<'_> {
 
     pub(super) fn shared_store(&mut self, to: Value, value: Value) {
         let (layout, dtype, vals) = (self.layout_of_any(value), self.f.dtype(value), self.registers(value));
-        let ((kind, steps), owner) = (self.steps(to, &layout), self.is_owner(&layout));
+        let ((kind, steps), owner) = (self.steps(to, &layout, self.code.target.since_hopper()), self.is_owner(&layout));
         for (addr, registers) in steps {
             let words =
                 self.code.pack(&registers.iter().map(|&register| vals[register as usize]).collect::<Vec<_>>(), dtype);
@@ -87,6 +94,30 @@ impl Emitter<'_> {
                 }
             }
         }
+    }
+
+    pub(super) fn share_with_cluster(&mut self, to: Value, value: Value) {
+        let (layout, dtype, vals) = (self.layout_of_any(value), self.f.dtype(value), self.registers(value));
+        let rank = self.code.mov(RegClass::B32, Special::ClusterCtarank).into();
+        let own = self.code.multiply(DType::U32, rank, Val::constant(self.f.tile(value).bytes().into()));
+        let (steps, owner) = (self.steps(to, &layout, false).1, self.is_owner(&layout));
+        for (addr, registers) in steps {
+            let start = self.code.add(DType::U32, addr.base.reg().map_or(Val::ZERO, Val::from), own);
+            let words =
+                self.code.pack(&registers.iter().map(|&register| vals[register as usize]).collect::<Vec<_>>(), dtype);
+            for block in 0..self.unit.options.cluster {
+                let addr = Address::new(self.in_block(start, block), addr.offset);
+                let (ty, values) =
+                    (memory_form(dtype, registers.len()).0, words.iter().map(|&word| word.into()).collect());
+                self.code.guarded(owner, Memory::Store { access: Space::SharedCluster.into(), ty, addr, values });
+            }
+        }
+    }
+
+    /// The same place in the shared memory of another block of the cluster.
+    pub(super) fn in_block(&mut self, address: Val, rank: u32) -> Reg {
+        let (space, a, rank) = (Space::SharedCluster, self.code.operand(address, DType::U32), rank.into());
+        self.code.pure(RegClass::B32, |d| Pure::Convert(Convert::Mapa { space, ty: Ty::U32, d, a, rank }))
     }
 
     /// `from` is row-major. An index out of range reads the last element, and never another buffer.

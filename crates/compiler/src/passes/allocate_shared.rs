@@ -10,14 +10,16 @@ use warploom_ir::{Block, Inst, Machine, Op, Value};
 
 use crate::analysis::Definitions;
 use crate::error::{Error, Result};
-use crate::unit::Unit;
+use crate::unit::{FieldPlan, PipePlan, Unit};
 
 /// Small buffers keep their memory to themselves, up to this much in all, since reuse costs a barrier.
 const UNSHARED_BYTES: u32 = 4096;
 
 pub fn run(unit: &mut Unit) -> Result {
     let mut end = unit.with_body(|unit, body| {
+        // Other blocks write these whenever they are ready, so nothing may overlay them.
         let mut heap = Heap::default();
+        heap.take_fields(unit.pipes.iter_mut().filter(|pipe| pipe.multicast));
         Allocator { definitions: Definitions::of(body), unit }.block(body, &mut heap);
         let mut turns = Vec::new();
         body.walk(&mut |inst| {
@@ -82,6 +84,19 @@ impl Heap {
         start..start + bytes
     }
 
+    /// Places the fields of some pipes, the most aligned first.
+    fn take_fields<'a>(&mut self, pipes: impl IntoIterator<Item = &'a mut PipePlan>) -> Vec<Range<u32>> {
+        let with_stages = |pipe: &'a mut PipePlan| pipe.fields.iter_mut().zip(std::iter::repeat(pipe.stages));
+        let mut fields: Vec<_> = pipes.into_iter().flat_map(with_stages).collect();
+        fields.sort_by_key(|(field, _)| std::cmp::Reverse(field.layout.alignment()));
+        let place = |(field, stages): (&mut FieldPlan, u32)| {
+            let range = self.take(field.stride().saturating_mul(stages), field.layout.alignment());
+            field.offset = range.start;
+            range
+        };
+        fields.into_iter().map(place).collect()
+    }
+
     fn free(&mut self, range: &Range<u32>) {
         self.taken.retain(|taken| taken != range);
     }
@@ -118,6 +133,15 @@ impl Allocator<'_> {
                     heap.buffers.push(buffer);
                     self.unit.buffers.insert(buffer, range);
                 }
+                Op::Machine(Machine::Borrow { pipe }) => _ = heap.take_fields([&mut self.unit.pipes[pipe.0]]),
+                Op::Machine(Machine::GiveBack { pipe }) => expiring[position].extend(self.unit.pipes[pipe.0].memory()),
+                Op::Machine(Machine::SharedLoad { from }) => {
+                    let buffer = self.definitions.get(self.definitions.buffer(from));
+                    if let Some(&Op::Machine(Machine::Field { pipe, field, .. })) = buffer {
+                        let plan = &mut self.unit.pipes[pipe.0];
+                        plan.read_by_threads |= plan.fields[field].async_write;
+                    }
+                }
                 Op::Roles(_) => expiring[position].append(&mut self.roles(inst, heap)),
                 _ => inst.blocks.iter().for_each(|nested| self.block(nested, heap)),
             }
@@ -127,15 +151,12 @@ impl Allocator<'_> {
 
     fn roles(&mut self, inst: &Inst, heap: &mut Heap) -> Vec<Range<u32>> {
         let in_group = |role: Value| inst.blocks.iter().any(|block| block.args[0] == role);
-        let pipes = self.unit.pipes.iter_mut().filter(|pipe| pipe.producer.is_some_and(in_group));
-        let mut fields: Vec<_> =
-            pipes.flat_map(|pipe| pipe.fields.iter_mut().zip(std::iter::repeat(pipe.stages))).collect();
-        fields.sort_by_key(|(field, _)| std::cmp::Reverse(field.layout.alignment()));
-        let mut taken = Vec::new();
-        for (field, stages) in fields {
-            taken.push(heap.take(field.stride().saturating_mul(stages), field.layout.alignment()));
-            field.offset = taken[taken.len() - 1].start;
-        }
+        let pipes = self
+            .unit
+            .pipes
+            .iter_mut()
+            .filter(|pipe| !pipe.borrowed && !pipe.multicast && pipe.producer.is_some_and(in_group));
+        let mut taken = heap.take_fields(pipes);
         for role in &inst.blocks {
             let mut own = Heap::default();
             self.block(role, &mut own);
@@ -147,6 +168,7 @@ impl Allocator<'_> {
                     let place = self.unit.buffers.get_mut(&buffer).expect("the buffer was placed");
                     *place = place.start.saturating_add(range.start)..place.end.saturating_add(range.start);
                 }
+                assert!(!self.unit.pipelined || range.start == 0, "borrowed pipes are placed from zero");
                 taken.push(range);
             }
         }

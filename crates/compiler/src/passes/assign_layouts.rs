@@ -137,7 +137,7 @@ impl Graph {
             }
             Op::Gather { indices, .. } => self.alike(unit, result(), [*indices]),
             Op::Dot { a, b, acc, precision } => {
-                let product = product_of(f, *a, result(), *precision, warps);
+                let product = product_of(unit, *a, result(), *precision, warps);
                 let layout = product.accumulator(f.shape(result()), warps);
                 let in_registers = match product {
                     Product::Warpgroup => &[(Operand::A, *a)][..],

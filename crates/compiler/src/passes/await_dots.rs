@@ -85,6 +85,10 @@ fn blocks(inst: &Inst) -> bool {
     )
 }
 
+fn is_claim(inst: &Inst) -> bool {
+    matches!(inst.op, Op::Machine(Machine::Claim { .. }))
+}
+
 fn is_product(inst: &Inst) -> bool {
     matches!(inst.op, Op::Machine(Machine::Wgmma { .. }))
 }
@@ -134,12 +138,20 @@ impl Awaiter<'_> {
             self.await_operands(&inst, &mut queue, out);
             match inst.op {
                 Op::Machine(Machine::Wgmma { a, b, acc }) => self.start(inst.results[0], [a, b], acc, &mut queue),
-                Op::Machine(Machine::Claim { .. } | Machine::Poll { .. }) => self.free_slots(&mut queue, span, out),
+                Op::Machine(Machine::Poll { .. }) => self.free_slots(&mut queue, span, out),
+                Op::Machine(Machine::GiveBack { .. }) => queue.await_last(|_| true, span, out),
                 Op::Machine(Machine::Receive { pipe }) => {
                     self.free_slots(&mut queue, span, out);
                     self.hold(pipe, span)?;
                 }
-                _ if inst.any(&|inst| blocks(inst) || is_product(inst)) => queue.await_last(|_| true, span, out),
+                _ if inst.any(&|inst| (blocks(inst) && !is_claim(inst)) || is_product(inst)) => {
+                    queue.await_last(|_| true, span, out);
+                }
+                _ if inst.any(&is_claim) => {
+                    // A role that feeds itself is about to refill the slot of the trip before.
+                    queue.await_last(|product| self.unit.pipelined && product.from_earlier_trip, span, out);
+                    self.free_slots(&mut queue, span, out);
+                }
                 _ => {}
             }
             if matches!(inst.op, Op::Loop { .. }) && inst.blocks[0].insts.iter().any(is_product) {

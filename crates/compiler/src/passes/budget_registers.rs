@@ -17,7 +17,11 @@ const OVERHEAD: u32 = 40;
 const MOST: u32 = 240;
 
 pub fn run(unit: &mut Unit) -> Result {
-    if unit.warps > 8 && unit.options.max_registers.is_none() {
+    if unit.options.target.is_hopper()
+        && unit.warps > 8
+        && unit.warps.is_multiple_of(4)
+        && unit.options.max_registers.is_none()
+    {
         unit.with_body(|unit, body| last_roles(body).into_iter().for_each(|group| split(unit, group)));
     }
     Ok(())
@@ -112,7 +116,9 @@ fn peak(unit: &Unit, block: &Block, live: &mut FxHashSet<Value>) -> u32 {
         }
         inst.op.each_operand(|value| note(live, value));
         // An accumulator is updated in place; any other result may need registers beside its operands'.
-        let beside = if is_control(inst) || matches!(inst.op, Op::Machine(Machine::Wgmma { acc: Some(_), .. })) {
+        let beside = if is_control(inst)
+            || matches!(inst.op, Op::Machine(Machine::Wgmma { acc: Some(_), .. } | Machine::AsyncCopy { .. }))
+        {
             0
         } else {
             made

@@ -1,6 +1,7 @@
-//! Shorthand for the passes that write new arithmetic.
+//! Shorthand for the passes that write new instructions, or copy old ones.
 
-use warploom_ir::{BinaryOp, CompareOp, DType, Function, Inst, Op, Rounding, Span, Tile, Type, Value};
+use rustc_hash::FxHashMap;
+use warploom_ir::{BinaryOp, Block, CompareOp, DType, Function, Inst, Op, Rounding, Span, Tile, Type, Value};
 
 /// Appends instructions that all have one span.
 pub struct Build<'a> {
@@ -51,5 +52,34 @@ impl Build<'_> {
     /// Defines an existing value.
     pub fn define(&mut self, result: Value, op: impl Into<Op>) {
         self.out.push(Inst::new(op, &[result], self.span));
+    }
+}
+
+/// Copies instructions under new names. It maps each old value to the one that takes its place.
+#[derive(Default)]
+pub struct Renamer(pub FxHashMap<Value, Value>);
+
+impl Renamer {
+    pub fn get(&self, value: Value) -> Value {
+        self.0.get(&value).copied().unwrap_or(value)
+    }
+
+    pub fn copy(&mut self, f: &mut Function, inst: &Inst) -> Inst {
+        let mut op = inst.op.clone();
+        op.each_operand_mut(|value| *value = self.get(*value));
+        let blocks = inst.blocks.iter().map(|block| self.copy_block(f, block)).collect();
+        Inst { op, blocks, results: self.fresh(f, &inst.results).into(), span: inst.span }
+    }
+
+    pub fn copy_block(&mut self, f: &mut Function, block: &Block) -> Block {
+        let args = self.fresh(f, &block.args);
+        let insts = block.insts.iter().map(|inst| self.copy(f, inst)).collect();
+        Block { args, insts, yields: block.yields.iter().map(|&value| self.get(value)).collect() }
+    }
+
+    fn fresh(&mut self, f: &mut Function, values: &[Value]) -> Vec<Value> {
+        let fresh: Vec<Value> = values.iter().map(|&value| f.new_value(f.ty(value).clone())).collect();
+        self.0.extend(values.iter().copied().zip(fresh.iter().copied()));
+        fresh
     }
 }

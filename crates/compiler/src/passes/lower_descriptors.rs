@@ -2,7 +2,7 @@
 //!
 //! If the launch can compute a descriptor's base, extents and strides, it encodes a tensor map and TMA moves the
 //! tiles. That covers every descriptor argument, and most that a kernel makes. Any other descriptor, or one whose
-//! block TMA cannot copy, becomes masked pointer accesses with the same meaning.
+//! block TMA cannot copy, and every one on a portable target, becomes masked pointer accesses with the same meaning.
 
 use rustc_hash::FxHashMap;
 use warploom_ir::{
@@ -53,7 +53,7 @@ fn tma_reduces(op: AtomicOp, dtype: DType) -> bool {
 
 fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descriptor> {
     let Op::MakeDesc { base, shape, strides, padding } = definitions.get(desc)? else { return None };
-    let last = shape.len().checked_sub(1)?;
+    let last = shape.len().checked_sub(1).filter(|_| unit.options.target.is_hopper())?;
     Boxes::new(&SharedLayout::tiled(unit.space(desc), unit.elem_bytes(desc), last), 1)?;
     let mut budget = 256;
     let mut all = |values: &[Value]| -> Option<Vec<HostExpr>> {
@@ -130,7 +130,7 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
     let (Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. }) = &inst.op else { return };
     let tile = build.f.tile(*desc).clone();
     let dtype = tile.elem.repr();
-    // A descriptor's base and strides are multiples of 16 bytes, as they must be for TMA.
+    // A descriptor's base, strides and innermost offset are multiples of 16 bytes, as they must be for TMA.
     let aligned = |build: &mut Build, x: Value, amount: u32| {
         build.like(Op::Hint { x, hint: Hint::MultipleOf, amounts: vec![amount] }, x)
     };
@@ -141,7 +141,9 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
         let along: Vec<u32> = (0..tile.shape.len()).map(|other| if other == axis { extent } else { 1 }).collect();
         let position = build.value(Op::Arange { start: 0 }, Tile::new(DType::I32, &[extent]));
         let position = build.reshape(position, &along);
-        let [position, first, end] = [position, offsets[axis], shape[axis]].map(|x| build.broadcast(x, &tile.shape));
+        let innermost = axis + 1 == tile.shape.len();
+        let first = if innermost { aligned(build, offsets[axis], 16 / dtype.bytes()) } else { offsets[axis] };
+        let [position, first, end] = [position, first, shape[axis]].map(|x| build.broadcast(x, &tile.shape));
         let position = build.binary(BinaryOp::Add, position, first);
         let zero = build.like(Op::Const(0), position);
         for (op, bound) in [(CompareOp::Ge, zero), (CompareOp::Lt, end)] {
@@ -149,7 +151,7 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
             mask = build.binary(BinaryOp::And, mask, inside);
         }
         let mut offset = build.cast(position, DType::I64);
-        if axis + 1 < tile.shape.len() {
+        if !innermost {
             let stride = aligned(build, strides[axis], 16 / dtype.bytes());
             let stride = build.broadcast(stride, &tile.shape);
             offset = build.binary(BinaryOp::Mul, offset, stride);

@@ -10,7 +10,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::{Block, DType, Inst, LoopKind, Machine, Op, PipeId, Span, Tile, Transfer, Type, Value};
 use warploom_layout::{Boxes, MatrixDescriptor, Operand, Product, SharedLayout, Space};
 
-use crate::analysis::{Strides, index_values, product_of, shape_relation, use_counts};
+use crate::analysis::{
+    Definitions, Strides, index_values, may_write, pointer_roots, product_of, shape_relation, use_counts, written_roots,
+};
 use crate::error::Result;
 use crate::unit::{FieldPlan, Unit};
 
@@ -26,6 +28,7 @@ pub fn run(unit: &mut Unit) -> Result {
             fields: FxHashMap::default(),
             role: None,
         };
+        lowering.find_overwritten(body);
         lowering.plan_fields(body);
         lowering.block(body, Vec::new());
     });
@@ -59,27 +62,68 @@ fn tiled(tile: &Tile) -> SharedLayout {
 }
 
 impl Lowering<'_> {
+    /// A role does not wait for the loads that it builds in slots, so it must not go on to overwrite their source.
+    fn find_overwritten(&mut self, body: &Block) {
+        if self.unit.pipes.iter().all(|pipe| pipe.borrowed) {
+            return;
+        }
+        let (roots, definitions) = (pointer_roots(&self.unit.f, body), Definitions::of(body));
+        let mut roles = Vec::new();
+        body.walk(&mut |inst| roles.extend(inst.blocks.iter().filter(|_| matches!(inst.op, Op::Roles(_)))));
+        for role in roles {
+            let written = written_roots(self.unit, &roots, role);
+            role.walk(&mut |inst| {
+                let Op::Push { pipe, values, .. } = &inst.op else { return };
+                for mut value in values.iter().copied() {
+                    while let Some(&Op::Reshape { x } | &Op::Permute { x, .. }) = definitions.get(value) {
+                        value = x;
+                    }
+                    let source = match definitions.get(value) {
+                        Some(Op::Load { ptr, .. }) => roots.get(ptr).copied(),
+                        Some(Op::DescLoad { desc, .. }) => Some(self.unit.descriptors[desc].base),
+                        _ => continue,
+                    };
+                    let overlaps = |root: &Option<Value>| root.is_none() || source.is_none() || *root == source;
+                    self.unit.pipes[pipe.0].overwritten |= written.iter().any(overlaps);
+                }
+            });
+        }
+    }
+
+    /// The layout whose contiguous axis is that of the pointer load that makes `value`, if one does.
+    fn as_loaded(&self, before: &[Inst], value: Value) -> Option<SharedLayout> {
+        let Op::Load { ptr, .. } = before.iter().rfind(|inst| inst.results.contains(&value))?.op else { return None };
+        let (space, bytes) = (self.unit.space(value), self.unit.elem_bytes(value));
+        let place = self.unit.strides.get(ptr)?.places.iter().position(|place| place.step == Some(bytes.into()))?;
+        let axis = space.axis_of(place);
+        Some(SharedLayout::tiled(space, bytes, axis))
+    }
+
     /// Lays out each field as the first load that is built in it needs, and finds the other loads that agree.
     fn plan_fields(&mut self, body: &Block) {
         let uses = use_counts(&self.unit.f, body);
         let mut blocks = vec![body];
         body.walk(&mut |inst| blocks.extend(&inst.blocks));
         let mut layouts: FxHashMap<(PipeId, usize), SharedLayout> = FxHashMap::default();
+        let mut loaded = FxHashMap::default();
         for block in blocks {
             for (position, inst) in block.insts.iter().enumerate() {
                 let Op::Push { pipe, values, .. } = &inst.op else { continue };
                 let mut direct = 0;
                 for (field, &value) in values.iter().enumerate() {
-                    let Some((load, layout)) = self.source(&block.insts[..position], value, &uses) else { continue };
+                    let before = &block.insts[..position];
+                    loaded.extend(self.as_loaded(before, value).map(|layout| ((*pipe, field), layout)));
+                    let source = self.source(before, value, &uses).filter(|_| !self.unit.pipes[pipe.0].overwritten);
+                    let Some((load, layout)) = source else { continue };
                     if *layouts.entry((*pipe, field)).or_insert_with(|| layout.clone()) == layout {
                         self.sunk.insert(load.results[0]);
                         self.in_place.insert(value, load.clone());
                         direct += 1;
                     }
                 }
-                // A warp that never arrived could fall two phases behind, and then wait for ever.
+                // A warp that never arrived could fall two phases behind, and then wait for ever; unless it also pops.
                 let plan = &mut self.unit.pipes[pipe.0];
-                let several = plan.producer.is_some_and(|role| self.unit.roles[&role].warps > 1);
+                let several = !plan.borrowed && plan.producer.is_some_and(|role| self.unit.roles[&role].warps > 1);
                 plan.published |= several || direct < values.len() || direct == 0;
             }
         }
@@ -87,7 +131,8 @@ impl Lowering<'_> {
             let field = |(field, tile)| {
                 let direct = layouts.remove(&(PipeId(index), field));
                 let async_write = direct.is_some();
-                FieldPlan { layout: direct.unwrap_or_else(|| tiled(tile)), async_write, async_read: false, offset: 0 }
+                let layout = direct.or_else(|| loaded.remove(&(PipeId(index), field))).unwrap_or_else(|| tiled(tile));
+                FieldPlan { layout, async_write, copied: false, async_read: false, offset: 0 }
             };
             plan.fields = pipe.fields.iter().enumerate().map(field).collect();
         }
@@ -105,11 +150,7 @@ impl Lowering<'_> {
             }
             _ => return None,
         };
-        let may_overwrite = |inst: &Inst| {
-            matches!(inst.op, Op::Store { .. } | Op::Atomic { .. } | Op::DescStore { .. } | Op::Signal { .. })
-                || matches!(inst.op, Op::Barrier | Op::InlineAsm { pure: false, .. })
-        };
-        (!before[position..].iter().any(|inst| inst.any(&may_overwrite))).then_some((load, layout))
+        (!before[position..].iter().any(|inst| inst.any(&may_write))).then_some((load, layout))
     }
 
     fn warps(&self) -> u32 {
@@ -152,7 +193,7 @@ impl Lowering<'_> {
             }
             Op::Dot { a, b, precision, .. } => {
                 let (f, result, warps) = (&self.unit.f, inst.results[0], self.warps());
-                if product_of(f, *a, result, *precision, warps) == Product::Warpgroup {
+                if product_of(self.unit, *a, result, *precision, warps) == Product::Warpgroup {
                     let layout = Product::Warpgroup.accumulator(f.shape(result), warps);
                     let columns = layout.space().extent(Product::Warpgroup.columns(&layout, f.dtype(result).is_int()));
                     self.multiply_in_place(a, Operand::A, 64);
@@ -233,7 +274,9 @@ impl Lowering<'_> {
         let Op::DescLoad { desc, offsets, multicast } = &load.op else { return };
         let (layout, cluster) = (&self.unit.views[&to], self.unit.options.cluster);
         let shared = match transfer {
-            Transfer::Slot { pipe, .. } if *multicast && cluster > 1 => Boxes::new(layout, cluster).zip(Some(pipe)),
+            Transfer::Slot { pipe, .. } if *multicast && cluster > 1 && !self.unit.pipelined => {
+                Boxes::new(layout, cluster).zip(Some(pipe))
+            }
             _ => None,
         };
         let multicast = shared.is_some();

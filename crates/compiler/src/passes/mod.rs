@@ -4,14 +4,17 @@ pub mod allocate_shared;
 pub mod assign_layouts;
 pub mod await_dots;
 pub mod budget_registers;
+pub mod copy_asynchronously;
 pub mod fuse_products;
 pub mod lower_descriptors;
 pub mod lower_pipes;
 pub mod lower_tiles;
+pub mod pipeline_loops;
 pub mod place_barriers;
 pub mod plan_roles;
 pub mod rebase_carried_indices;
 pub mod remove_dead_code;
 pub mod simplify;
+pub mod widen_dots;
 
 mod build;

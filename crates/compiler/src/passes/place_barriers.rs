@@ -135,10 +135,11 @@ impl State {
     }
 }
 
-/// The state at one point of a block, and the instructions placed there.
+/// The state at one point of a block, and the instructions placed before and after the one there.
 struct Point<'a> {
     state: &'a mut State,
     placed: Vec<Inst>,
+    then: Vec<Inst>,
     span: Span,
 }
 
@@ -200,7 +201,12 @@ impl Point<'_> {
 
     fn asynchronous(&mut self, accesses: &[Access]) {
         let conflicts = |earlier: &Access| accesses.iter().any(|access| earlier.conflicts(access));
-        self.fence_if(conflicts);
+        let fills_slot = |earlier: &Access| {
+            matches!(earlier.memory, Memory::Field(..))
+                && earlier.kind == Kind::Write
+                && accesses.iter().any(|access| access.memory == earlier.memory)
+        };
+        self.fence_if(|earlier| conflicts(earlier) || fills_slot(earlier));
         self.barrier_if(conflicts);
     }
 
@@ -218,7 +224,7 @@ impl Placer<'_> {
         let mut state = State::default();
         self.block(block, &mut state, Some(last));
         let span = block.insts.last().map_or(self.unit.f.span, |inst| inst.span);
-        let mut point = Point { state: &mut state, placed: Vec::new(), span };
+        let mut point = Point { state: &mut state, placed: Vec::new(), then: Vec::new(), span };
         if last {
             point.await_stores(|memory| !matches!(memory, Memory::Global(_)));
         } else {
@@ -234,13 +240,14 @@ impl Placer<'_> {
         let count = block.insts.len();
         let mut placed = Vec::with_capacity(count);
         for (position, inst) in block.insts.iter_mut().enumerate() {
-            let mut point = Point { state, placed: Vec::new(), span: inst.span };
+            let mut point = Point { state, placed: Vec::new(), then: Vec::new(), span: inst.span };
             self.inst(inst, &mut point, edit.map(|last| last && position + 1 == count));
-            placed.push(point.placed);
+            placed.push((point.placed, point.then));
         }
-        if edit.is_some() && placed.iter().any(|before| !before.is_empty()) {
+        if edit.is_some() && placed.iter().any(|(before, _)| !before.is_empty()) {
             let insts = placed.into_iter().zip(std::mem::take(&mut block.insts));
-            block.insts = insts.flat_map(|(before, inst)| before.into_iter().chain([inst])).collect();
+            block.insts =
+                insts.flat_map(|((before, after), inst)| before.into_iter().chain([inst]).chain(after)).collect();
         }
     }
 
@@ -335,6 +342,44 @@ impl Placer<'_> {
             }
             Machine::SharedStore { to, .. } => {
                 access(to, Kind::Write).into_iter().for_each(|access| point.ordinary(access))
+            }
+            // The other blocks must have started and finished with the buffer, and then must have written it.
+            Machine::ShareWithCluster { to, .. } => {
+                let written = access(to, Kind::Write).expect("the buffer was placed");
+                point.await_conflicts(&written);
+                point.place(Machine::ClusterBarrier);
+                point.then.push(Inst::new(Machine::ClusterBarrier, &[], point.span));
+                point.state.unordered.retain(|access| matches!(access.memory, Memory::Field(..)));
+                insert(&mut point.state.unfenced, written);
+            }
+            Machine::AsyncCopy { ptr, .. } => {
+                point.ordinary(Access::new(Memory::Global(self.roots.get(&ptr).copied()), Kind::Read));
+            }
+            // Every lane must have attached its copies before one arrives for them all.
+            Machine::AttachCopies { pipe, .. } => {
+                insert(&mut point.state.unordered, Access::new(Memory::Field(pipe, 0), Kind::Write));
+            }
+            // A `cp.async` lands after its thread has moved on, so the fence that follows it is the reader's.
+            Machine::Receive { pipe } => {
+                let fields = self.unit.pipes[pipe.0].fields.iter().enumerate();
+                for (field, _) in fields.filter(|(_, plan)| plan.copied && plan.async_read) {
+                    insert(&mut point.state.unfenced, Access::new(Memory::Field(pipe, field), Kind::Write));
+                }
+            }
+            Machine::Borrow { pipe } => {
+                let plan = &self.unit.pipes[pipe.0];
+                let writes: Vec<Access> =
+                    plan.memory().map(|range| Access::new(Memory::Buffer(range), Kind::Write)).collect();
+                writes.iter().for_each(|access| point.await_conflicts(access));
+                let conflicts = |earlier: &Access| writes.iter().any(|access| earlier.conflicts(access));
+                point.fence_if(|earlier| plan.fields.iter().any(|field| field.async_write) && conflicts(earlier));
+                point.barrier_if(conflicts);
+            }
+            Machine::GiveBack { pipe } => {
+                for range in self.unit.pipes[pipe.0].memory() {
+                    insert(&mut point.state.unordered, Access::new(Memory::Buffer(range.clone()), Kind::Read));
+                    insert(&mut point.state.unfenced, Access::new(Memory::Buffer(range), Kind::Read));
+                }
             }
             Machine::Wgmma { a, b, .. } => {
                 point.asynchronous(&[a, b].into_iter().filter_map(|view| access(view, Kind::Read)).collect::<Vec<_>>());

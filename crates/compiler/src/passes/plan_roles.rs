@@ -19,8 +19,15 @@ pub fn run(unit: &mut Unit) -> Result {
         let message = format!("a cluster cannot have {} blocks", options.cluster);
         return Err(Error::mistake(span, message, "launch with `cluster` from 1 to 8"));
     }
-    unit.pipes =
-        unit.f.pipes.iter().map(|pipe| PipePlan { stages: pipe.stages, rings: 1, ..Default::default() }).collect();
+    if options.cluster > 1 && !options.target.since_hopper() {
+        return Err(Error::mistake(span, format!("{} has no clusters", options.target), "launch without `cluster`"));
+    }
+    unit.pipes = unit
+        .f
+        .pipes
+        .iter()
+        .map(|pipe| PipePlan { stages: pipe.stages, rings: 1, borrowed: unit.pipelined, ..Default::default() })
+        .collect();
     unit.with_body(|unit, body| {
         let mut groups = Vec::new();
         body.walk(&mut |inst| groups.extend(matches!(inst.op, Op::Roles(_)).then_some(inst)));
@@ -70,7 +77,11 @@ fn place(unit: &mut Unit, inst: &Inst, roles: &[Role]) -> Result<u32> {
         Error::check_limit(span, "named barriers", barriers, NAMED_BARRIERS, "use fewer roles of several warps")?;
     }
     // Beyond eight warps, registers run short and roles trade them, which takes whole warpgroups.
-    Ok(if first_warp > 8 { first_warp.next_multiple_of(4) } else { first_warp })
+    Ok(if first_warp > 8 && roles.len() > 1 && unit.options.target.is_hopper() {
+        first_warp.next_multiple_of(4)
+    } else {
+        first_warp
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -115,7 +126,7 @@ fn record(unit: &mut Unit, role: &Role, id: Value, pipe: PipeId, span: Span, usa
             }
         }
     }
-    if plan.producer == Some(id) && plan.consumers.contains(&id) {
+    if plan.producer == Some(id) && plan.consumers.contains(&id) && !plan.borrowed {
         let message = format!("role \"{}\" both pushes to and pops from pipe `{name}`", role.name);
         return mistake(message, "a pipe leads to other roles; keep a role's own values in variables");
     }

@@ -120,10 +120,12 @@ impl Builder {
         Ok(match argument {
             Argument::Constant(constant) => constant.clone().into(),
             Argument::Value { elem, divisor } => self.param(name.to_owned(), *elem, *divisor).into(),
-            Argument::Descriptor { dtype, block, padding } => {
+            Argument::Descriptor { dtype, block, padding, ragged } => {
                 let base = self.param(name.to_owned(), Elem::Ptr(*dtype), 16);
                 let axes = 0..block.len();
-                let shape = axes.clone().map(|i| self.param(format!("{name}.shape[{i}]"), DType::I32.into(), 1));
+                let divisor = |i: usize| if *ragged || i + 1 < block.len() { 1 } else { 16 / dtype.bytes() };
+                let shape =
+                    axes.clone().map(|i| self.param(format!("{name}.shape[{i}]"), DType::I32.into(), divisor(i)));
                 let shape = shape.collect();
                 let strides = axes.map(|i| self.param(format!("{name}.strides[{i}]"), DType::I64.into(), 1)).collect();
                 self.descriptor(base, shape, strides, block.clone(), *padding)?

@@ -11,7 +11,7 @@ use crate::analysis::product_of;
 impl Lowering<'_> {
     pub(super) fn dot(&mut self, inst: &mut Inst, layout: &Layout) {
         let Op::Dot { a, b, acc, precision } = inst.op else { return };
-        let product = product_of(&self.unit.f, a, inst.results[0], precision, self.warps);
+        let product = product_of(self.unit, a, inst.results[0], precision, self.warps);
         let [a, b] = [(Operand::A, a), (Operand::B, b)].map(|(operand, value)| {
             if matches!(self.unit.f.ty(value), Type::Shared(_)) {
                 return value;

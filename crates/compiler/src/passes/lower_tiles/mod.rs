@@ -3,10 +3,13 @@
 //! After this pass an operation on registers never needs data from another warp: conversions, reductions, gathers
 //! and the operands of products go through explicit buffers. It places no barrier.
 
+mod cluster;
 mod convert;
 mod dot;
 mod reduce;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::rc::Rc;
 
@@ -103,9 +106,7 @@ impl Lowering<'_> {
             (Op::Gather { .. }, Some(layout)) => self.gather(&mut inst, &layout),
             (Op::Atomic { .. }, layout) => self.atomic(&mut inst, layout),
             (Op::DescStore { .. }, _) => self.staged_store(&mut inst),
-            (Op::AllGather { .. }, _) => {
-                return Err(Error::mistake(inst.span, "all_gather is not available", "exchange through global memory"));
-            }
+            (Op::AllGather { .. }, _) => self.all_gather(&mut inst)?,
             (Op::Machine(Machine::Convert { x }), Some(layout)) => {
                 *x = self.materialize(*x, &layout);
             }

@@ -14,10 +14,8 @@ const MAX_STAGING_BYTES: u32 = 64 * 1024;
 
 /// What each role that stages stores may use, after the pipes, the loaded tiles and a margin for barriers.
 pub(super) fn spare_memory(unit: &Unit, body: &Block) -> u32 {
-    let pipe_bytes = |pipe: &crate::unit::PipePlan| {
-        pipe.fields.iter().fold(0u32, |sum, field| sum.saturating_add(field.stride().saturating_mul(pipe.stages)))
-    };
-    let mut used = unit.pipes.iter().map(pipe_bytes).fold(2048, u32::saturating_add);
+    let pipes = unit.pipes.iter().filter(|pipe| !pipe.borrowed).flat_map(|pipe| pipe.memory());
+    let mut used = pipes.map(|memory| memory.end - memory.start).fold(2048, u32::saturating_add);
     let mut sharers = 1;
     body.walk(&mut |inst| match &inst.op {
         Op::Machine(Machine::Alloc) => used = used.saturating_add(unit.views[&inst.results[0]].bytes()),

@@ -1,0 +1,35 @@
+//! What instructions do to global memory.
+
+use rustc_hash::FxHashMap;
+use warploom_ir::{Block, Inst, Machine, Op, Value};
+
+use crate::unit::Unit;
+
+/// Whether a load may give something else after this instruction than before: because it writes, or because it is
+/// where other threads' writes become visible.
+pub fn may_write(inst: &Inst) -> bool {
+    match inst.op {
+        Op::Store { .. } | Op::Atomic { .. } | Op::DescStore { .. } | Op::Machine(Machine::TmaStore { .. }) => true,
+        Op::Signal { .. } | Op::Wait { .. } | Op::Barrier | Op::WaitForPrerequisites => true,
+        Op::InlineAsm { pure, .. } => !pure,
+        Op::Load { hints, .. } => hints.volatile,
+        _ => false,
+    }
+}
+
+/// The parameter that each write in the block goes through, given the `roots` of pointers; `None` stands for any.
+pub fn written_roots(unit: &Unit, roots: &FxHashMap<Value, Value>, block: &Block) -> Vec<Option<Value>> {
+    let mut written = Vec::new();
+    block.walk(&mut |inst| match inst.op {
+        Op::Store { ptr, .. } | Op::Atomic { ptr, .. } | Op::Signal { ptr, .. } => {
+            written.push(roots.get(&ptr).copied())
+        }
+        Op::DescStore { desc, .. } => written.push(Some(unit.descriptors[&desc].base)),
+        Op::Machine(Machine::TmaStore { map, .. }) => written.push(Some(unit.descriptors[&unit.maps[map].1].base)),
+        Op::InlineAsm { ref args, pure: false, .. } => {
+            written.extend(args.iter().filter_map(|arg| roots.get(arg)).map(|&root| Some(root)));
+        }
+        _ => {}
+    });
+    written
+}

@@ -1,0 +1,124 @@
+"""A plain loop that loads ahead computes what it would have without."""
+
+import pytest
+import torch
+
+import warploom as wl
+import warploom.language as tl
+from warploom.tools.tensor_descriptor import TensorDescriptor
+
+
+def whole_numbers(*shape, seed=0):
+    return torch.randint(-2, 3, shape, generator=torch.Generator().manual_seed(seed)).half()
+
+
+def loads_ahead(compiled):
+    return "mbarrier.arrive.shared" in compiled.asm["ptx"]
+
+
+@wl.jit
+def by_pointers(a, b, c, M, N, K, a_pitch, b_k, b_n, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    m, n = tl.program_id(0) * BM + tl.arange(0, BM)[:, None], tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
+    k = tl.arange(0, BK)
+    left, right = a + m * a_pitch + k[None, :], b + k[:, None] * b_k + n * b_n
+    acc = tl.zeros((BM, BN), tl.float32)
+    for done in range(0, K, BK):
+        x = tl.load(left, mask=(m < M) & (k[None, :] < K - done), other=0.0)
+        acc += tl.dot(x, tl.load(right, mask=(k[:, None] < K - done) & (n < N)))
+        left += BK
+        right += BK * b_k
+    tl.store(c + m * N + n, acc, mask=(m < M) & (n < N))
+
+
+@pytest.mark.parametrize("warps", [2, 4])
+@pytest.mark.parametrize("stages", [1, 2, 4])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_pointer_loads_of_any_number_of_trips(device, transposed, stages, warps):
+    for K in [0, 32, 88, 128, 168]:
+        a, b = whole_numbers(100, 176), whole_numbers(72, 176, seed=1).T
+        b = b if transposed else b.contiguous()
+        c = torch.full((100, 72), float("nan"), device=device)
+        arguments = (a.to(device), b.to(device), c, 100, 72, K, 176, *b.stride(), 64, 64, 32)
+        compiled = by_pointers[(2, 2)](*arguments, num_stages=stages, num_warps=warps)
+        assert torch.equal(c.cpu(), a[:, :K].float() @ b[:K].float())
+        assert ("cp.async.cg" in compiled.asm["ptx"]) == (stages > 1)
+
+
+def test_an_unaligned_operand_stays_behind(device):
+    a, b, c = whole_numbers(64, 99), whole_numbers(96, 64, seed=1), torch.zeros(64, 64, device=device)
+    ptx = by_pointers[(1, 1)](a.to(device), b.to(device), c, 64, 64, 96, 99, 64, 1, 64, 64, 32).asm["ptx"]
+    assert torch.equal(c.cpu(), a[:, :96].float() @ b.float())
+    assert "cp.async.cg" in ptx and "ld.global.b16" in ptx
+
+
+def test_stages_that_do_not_fit_are_given_up(device):
+    a, b, c = whole_numbers(128, 320), whole_numbers(320, 128, seed=1), torch.zeros(128, 128, device=device)
+    compiled = by_pointers[(1, 1)](
+        a.to(device), b.to(device), c, 128, 128, 320, 320, 128, 1, 128, 128, 64, num_stages=9
+    )
+    assert torch.equal(c.cpu(), a.float() @ b.float())
+    assert loads_ahead(compiled) and compiled.metadata.shared < 9 * 32768
+
+
+@wl.jit
+def two_loops_per_tile(a, b, c, tiles, K, step):
+    for tile in range(tiles):
+        acc = tl.zeros((64, 64), tl.float32)
+        for k in range(K - 32, -1, step):
+            acc = tl.dot(a.load([tile * 64, k]), b.load([0, k]).T, acc)
+        for k in range(0, K, 32):
+            x = a.load([tile * 64, k])
+            if k % 64 == 0:
+                acc = tl.dot(x, x.T, acc)
+            acc += tl.sum(x.to(tl.float32), 1)[:, None]
+        c.store([tile * 64, 0], acc)
+
+
+@pytest.mark.parametrize("stages", [2, 3])
+def test_nested_loops_share_memory_with_their_epilogue(device, stages):
+    a, b, c = whole_numbers(192, 160), whole_numbers(64, 160, seed=1), torch.zeros(192, 64, device=device)
+    blocks = [(a.to(device), [64, 32]), (b.to(device), [64, 32]), (c, [64, 64])]
+    descriptors = [TensorDescriptor.from_tensor(*block) for block in blocks]
+    compiled = two_loops_per_tile[(1,)](*descriptors, 3, 160, -32, num_stages=stages)
+    tiles = a.float().view(3, 64, 160)
+    even = tiles.view(3, 64, 5, 32)[:, :, ::2].flatten(2)
+    assert torch.equal(c.cpu().view(3, 64, 64), tiles @ b.float().T + even @ even.mT + tiles.sum(2, keepdim=True))
+    assert loads_ahead(compiled) and compiled.metadata.shared < stages * 8192 + 16384
+
+
+@wl.jit
+def square(pointer, index):
+    return pointer + index * 4096 + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+
+
+def test_addresses_may_come_from_a_table(device):
+    @wl.jit
+    def paged(pages, table, out, count):
+        q, acc = tl.load(square(pages, 0)), tl.zeros((64, 64), tl.float32)
+        for i in range(count):
+            page = tl.load(square(pages, tl.load(table + i)))
+            acc = tl.dot((tl.dot(q, page.T) % 2).to(tl.float16), page, acc * 2)
+        tl.store(square(out, 0), acc)
+
+    pages, table, out = whole_numbers(6, 64, 64), [4, 1, 5, 2], torch.zeros(64, 64, device=device)
+    assert loads_ahead(paged[(1,)](pages.to(device), torch.tensor(table, device=device), out, 4))
+    want = torch.zeros(64, 64)
+    for page in pages[table].float():
+        want = 2 * want + (pages[0].float() @ page.T).fmod(2) @ page
+    assert torch.equal(out.cpu(), want)
+
+
+def test_a_loop_that_reads_what_it_stored_does_not_load_ahead(device):
+    @wl.jit
+    def powers(source, target, trips):
+        for i in range(trips):
+            x = tl.load(square(source, i))
+            tl.store(square(target, i + 1), tl.dot(x, x) % 3)
+            tl.debug_barrier()
+
+    x = whole_numbers(5, 64, 64)
+    both = x.to(device, copy=True)
+    powers[(1,)](both, both, 4)
+    for i in range(4):
+        x[i + 1] = (x[i].float() @ x[i].float()).fmod(3)
+    assert torch.equal(both.cpu(), x)
