@@ -60,6 +60,7 @@ impl Pointer {
     }
 
     /// Each lane's generic address, given the space that the operand is in.
+    #[inline(always)]
     pub fn generic(self, regs: &Registers, space: Space) -> [u64; 32] {
         let addresses = self.all(regs);
         build(|lane| generic(space, addresses[lane]))

@@ -14,6 +14,7 @@ pub(crate) type Row = [u32; 32];
 pub(crate) const GARBAGE: u32 = 0x7FFF_7FFF;
 
 /// The lanes of a mask, in ascending order.
+#[inline]
 pub(crate) fn each(mut mask: Mask) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = mask.trailing_zeros() as usize;
@@ -23,6 +24,7 @@ pub(crate) fn each(mut mask: Mask) -> impl Iterator<Item = usize> {
 }
 
 /// The lowest lane of a mask that is not empty.
+#[inline]
 pub(crate) fn first(mask: Mask) -> usize {
     mask.trailing_zeros() as usize % 32
 }
@@ -81,6 +83,7 @@ impl Registers {
     }
 
     /// All 64 bits of one lane.
+    #[inline]
     pub fn get(&self, slot: Slot, lane: usize) -> u64 {
         u64::from(self.rows[slot.high as usize][lane]) << 32 | u64::from(self.rows[slot.low as usize][lane])
     }

@@ -36,8 +36,10 @@ pub(crate) fn run(program: &Program, launch: &Launch<'_>) -> Result<(), Fault> {
             let index = if launch.check { out_of_order(index, clusters) } else { index };
             let mut cluster = spare.pop().unwrap_or_default();
             cluster.start(index, program, &geometry, &device);
-            let (ranks, warps) = (cluster.blocks.len(), geometry.warps_per_block() as usize);
-            cluster.history = history.as_mut().map(|history| history.start_cluster(index, ranks, warps));
+            if let Some(history) = &mut history {
+                let (ranks, warps) = (cluster.blocks.len(), geometry.warps_per_block() as usize);
+                history.start_cluster(cluster.history.get_or_insert_default(), index, ranks, warps);
+            }
             resident.push(cluster);
         }
         if resident.is_empty() {

@@ -16,6 +16,7 @@ pub(crate) const SHARED_START: u32 = 1024;
 pub(crate) const RANK_SHIFT: u32 = 24;
 
 /// The generic address of a space's address 0.
+#[inline]
 pub(crate) const fn window(space: Space) -> u64 {
     match space {
         Space::Shared | Space::SharedCluster => 0xF001 << 48,
@@ -29,6 +30,12 @@ pub(crate) const fn window(space: Space) -> u64 {
 #[inline]
 pub(crate) fn is_in(space: Space, address: u64) -> bool {
     address >> 32 == window(space) >> 32
+}
+
+/// The windows lie above all the host's memory.
+#[inline]
+pub(crate) fn is_global(address: u64) -> bool {
+    address < window(Space::Shared)
 }
 
 /// The generic address of an address in some space.
@@ -166,6 +173,7 @@ pub(crate) struct SharedPlace {
 
 impl SharedPlace {
     /// Its generic address.
+    #[inline]
     pub fn address(self) -> u64 {
         generic(Space::Shared, ((self.rank as u32) << RANK_SHIFT | self.offset).into())
     }

@@ -84,11 +84,13 @@ struct Agent {
 }
 
 impl Agent {
+    #[inline]
     fn uses_async_proxy(self) -> bool {
         !matches!(self.stream, None | Some(Stream::Copies | Stream::Sends))
     }
 
     /// The narrowest scope that holds both.
+    #[inline]
     fn distance(self, other: Agent) -> Distance {
         match (self.cluster == other.cluster, self.rank == other.rank) {
             (true, true) => Distance::Block,
@@ -123,15 +125,17 @@ impl LaunchHistory {
         LaunchHistory { agents, global, graph, regions: regions.collect(), dynamic_shared }
     }
 
-    pub fn start_cluster(&mut self, index: u64, ranks: usize, warps_per_block: usize) -> ClusterHistory {
-        let meetings = (0..ranks).map(|_| Default::default()).collect();
-        let mut cluster = ClusterHistory { index, warps_per_block, meetings, ..ClusterHistory::default() };
+    /// Makes `cluster` the history of the grid's cluster of that index, reusing its memory.
+    pub fn start_cluster(&mut self, cluster: &mut ClusterHistory, index: u64, ranks: usize, warps_per_block: usize) {
+        let (meetings, shared) =
+            ((0..ranks).map(|_| Default::default()).collect(), std::mem::take(&mut cluster.shared));
+        *cluster = ClusterHistory { index, warps_per_block, meetings, shared, ..ClusterHistory::default() };
+        cluster.shared.reset();
         for position in 0..ranks * warps_per_block {
-            let (agent, index) = self.enlist(&mut cluster, position, None);
+            let (agent, index) = self.enlist(cluster, position, None);
             let (queues, registers) = Default::default();
             cluster.warps.push(WarpHistory { agent, knowledge: Knowledge::new(index), queues, registers });
         }
-        cluster
     }
 
     /// Makes an agent for the warp at this position in the cluster. Returns its index in the launch and in the cluster.

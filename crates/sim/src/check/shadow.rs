@@ -2,12 +2,16 @@
 //!
 //! A page starts with one cell for every 16 bytes, and is divided further only when a narrower access reaches it. Its
 //! reads and its writes are allocated apart, since most of global memory sees only one of the two.
+//!
+//! Most pages of global memory never need cells at all: they are only read, or each byte is written once. As long as
+//! no two accesses to a page can conflict, they are merely logged, with one entry for a whole run of lanes.
 
 use rustc_hash::FxHashMap;
 
 use super::Distance;
 use super::flags::Flag;
-use crate::lanes::Mask;
+use crate::lanes::{Mask, each};
+use crate::memory::Intent;
 
 pub(super) const PAGE_BYTES: u64 = 1024;
 const COARSEST: u32 = 4;
@@ -15,6 +19,9 @@ const COARSEST: u32 = 4;
 /// How many accesses by other clusters a cell keeps. Without a limit, an input that every block reads would cost
 /// memory and time for each. One is enough to find a race, unless the blocks synchronize.
 const FOREIGN_RECORDS: usize = 2;
+
+/// A log longer than this takes more memory than cells would.
+const MAX_LOG: usize = 128;
 
 /// One access, by some lanes of an agent.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -41,6 +48,7 @@ impl Manner {
     const PC_SHIFT: u32 = 5;
 
     /// `scope` is `None` for a weak access.
+    #[inline]
     pub fn new(pc: u32, scope: Option<Distance>, flags: u32) -> Manner {
         Manner(pc << Manner::PC_SHIFT | scope.map_or(0, |scope| scope as u32 + 1) << Manner::SCOPE_SHIFT | flags)
     }
@@ -49,6 +57,7 @@ impl Manner {
         self.0 >> Manner::PC_SHIFT
     }
 
+    #[inline]
     pub fn has(self, flag: u32) -> bool {
         self.0 & flag != 0
     }
@@ -57,14 +66,17 @@ impl Manner {
         Manner(self.0 | flag)
     }
 
+    #[inline]
     pub fn is_strong(self) -> bool {
         self.reach() != 0
     }
 
+    #[inline]
     pub fn reaches(self, distance: Distance) -> bool {
         self.reach() > distance as u32
     }
 
+    #[inline]
     fn reach(self) -> u32 {
         self.0 >> Manner::SCOPE_SHIFT & 3
     }
@@ -85,28 +97,77 @@ pub(super) struct Page {
     pub shift: u32,
     pub reads: Cells,
     pub writes: Cells,
+    /// `None` once the cells are in use.
+    log: Option<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    runs: Vec<(Run, Record, Intent)>,
+    /// One bit for every 8 bytes.
+    read: u128,
+    written: u128,
+}
+
+/// Accesses of `len` bytes within one page: the first lane's at `offset`, and each next one's `step` further on.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub offset: u16,
+    pub len: u16,
+    pub step: u16,
 }
 
 impl Shadow {
     /// The page that holds an address, with cells no wider than the lowest bit that is set in `edges`.
     #[inline]
     pub fn page(&mut self, address: u64, edges: u64) -> &mut Page {
-        let number = address / PAGE_BYTES;
-        let index = match self.latest {
-            Some((latest, index)) if latest == number => index,
-            _ => self.find(number),
-        };
-        let page = &mut self.pages[index];
+        let page = self.find(address / PAGE_BYTES);
+        if page.log.is_some() {
+            page.replay();
+        }
         if edges.trailing_zeros() < page.shift {
             page.refine(edges.trailing_zeros());
         }
         page
     }
 
-    fn find(&mut self, number: u64) -> usize {
+    /// Logs weak accesses to the page that holds an address, unless they could conflict with any before them.
+    #[inline]
+    pub fn try_log(&mut self, address: u64, run: Run, record: Record, intent: Intent) -> bool {
+        let Some(log) = &mut self.find(address / PAGE_BYTES).log else { return false };
+        let last = run.offset + run.step * (record.lanes.count_ones() as u16 - 1) + run.len - 1;
+        let touched = u128::MAX << (run.offset / 8) & u128::MAX >> (127 - last / 8);
+        let (read, written) = if intent == Intent::Read { (touched, 0) } else { (0, touched) };
+        if touched & log.written != 0 || written & log.read != 0 || log.runs.len() == MAX_LOG {
+            return false;
+        }
+        (log.read, log.written) = (log.read | read, log.written | written);
+        log.runs.push((run, record, intent));
+        true
+    }
+
+    /// Forgets every access, but keeps the memory and the width of the cells for a block that will do the same.
+    pub fn reset(&mut self) {
+        self.flags.clear();
+        for cells in self.pages.iter_mut().flat_map(|page| [&mut page.reads, &mut page.writes]) {
+            cells.first.iter_mut().filter(|only| only.lanes != 0).for_each(|only| *only = Record::default());
+            cells.crowds.iter_mut().for_each(Vec::clear);
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, number: u64) -> &mut Page {
+        let index = match self.latest {
+            Some((latest, index)) if latest == number => index,
+            _ => self.look_up(number),
+        };
+        &mut self.pages[index]
+    }
+
+    fn look_up(&mut self, number: u64) -> usize {
         let index = *self.numbers.entry(number).or_insert_with(|| {
             let cells = || Cells { len: PAGE_BYTES as usize >> COARSEST, ..Cells::default() };
-            self.pages.push(Page { shift: COARSEST, reads: cells(), writes: cells() });
+            self.pages.push(Page { shift: COARSEST, reads: cells(), writes: cells(), log: Some(Log::default()) });
             self.pages.len() - 1
         });
         self.latest = Some((number, index));
@@ -115,6 +176,25 @@ impl Shadow {
 }
 
 impl Page {
+    /// Moves the log into the cells.
+    #[cold]
+    fn replay(&mut self) {
+        let runs = self.log.take().unwrap_or_default().runs;
+        self.refine(runs.iter().fold(1 << COARSEST, |edges, (run, ..)| edges | run.offset | run.len).trailing_zeros());
+        for (Run { offset, len, step }, record, intent) in runs {
+            let cells = if intent == Intent::Read { &mut self.reads } else { &mut self.writes };
+            let mut add = |offset: u16, lanes: Mask| {
+                for cell in offset >> self.shift..(offset + len) >> self.shift {
+                    cells.add(cell.into(), Record { lanes, ..record }, |_| false);
+                }
+            };
+            match step {
+                0 => add(offset, record.lanes),
+                _ => (0..).zip(each(record.lanes)).for_each(|(index, lane)| add(offset + index * step, 1 << lane)),
+            }
+        }
+    }
+
     #[cold]
     fn refine(&mut self, shift: u32) {
         for cells in [&mut self.reads, &mut self.writes] {

@@ -15,10 +15,10 @@ use warploom_ptx::Space;
 use super::clock::{Fact, Order};
 use super::graph::Graph;
 use super::knowledge::{Knowledge, Question};
-use super::shadow::{Manner, PAGE_BYTES, Page, Record, Shadow};
+use super::shadow::{Manner, PAGE_BYTES, Page, Record, Run, Shadow};
 use super::{Agent, Checker, LaunchHistory};
-use crate::lanes::{Mask, each};
-use crate::memory::{Intent, is_in};
+use crate::lanes::{Mask, each, first};
+use crate::memory::{Intent, is_global, is_in};
 use crate::warp::{Misstep, Step};
 
 /// The accesses of one instruction. Addresses are generic, and those of local and parameter memory are ignored.
@@ -81,23 +81,47 @@ impl Checker<'_> {
 impl Visit<'_> {
     /// Each lane reads `len` bytes at its own address.
     pub fn read_each(&mut self, addresses: &[u64; 32], len: u64, lanes: Mask) -> Step {
-        let mut lanes = each(lanes).peekable();
-        while let Some(lane) = lanes.next() {
-            let mut team = 1 << lane;
-            while let Some(next) = lanes.next_if(|&next| addresses[next] == addresses[lane]) {
-                team |= 1 << next;
+        for (address, step, lanes) in runs(addresses, len, lanes) {
+            if step == 0 {
+                self.read(address, len, lanes)?;
+            } else if !self.try_log(address, len, step, lanes, Intent::Read) {
+                each(lanes).try_for_each(|lane| self.read_cells(addresses[lane], len, 1 << lane))?;
             }
-            self.read(addresses[lane], len, team)?;
         }
         Ok(())
     }
 
+    /// Records the stores that can conflict with nothing, and returns their lanes. The caller makes those, and then
+    /// passes the others to [`Visit::store`].
+    pub fn plain_stores(&mut self, addresses: &[u64; 32], len: u64, lanes: Mask) -> Mask {
+        let mut plain = 0;
+        for (address, step, lanes) in runs(addresses, len, lanes) {
+            if (step != 0 || lanes.is_power_of_two()) && self.try_log(address, len, step, lanes, Intent::Write) {
+                plain |= lanes;
+            }
+        }
+        plain
+    }
+
     #[inline]
     pub fn read(&mut self, address: u64, len: u64, lanes: Mask) -> Step {
+        if self.try_log(address, len, 0, lanes, Intent::Read) { Ok(()) } else { self.read_cells(address, len, lanes) }
+    }
+
+    #[inline]
+    fn try_log(&mut self, address: u64, len: u64, step: u64, lanes: Mask, intent: Intent) -> bool {
+        let (offset, record) = (address % PAGE_BYTES, Record { lanes, ..self.judge.record });
+        let run = Run { offset: offset as u16, len: len as u16, step: step as u16 };
+        let fits = len > 0 && offset + step * u64::from(lanes.count_ones() - 1) + len <= PAGE_BYTES;
+        is_global(address) && fits && !record.manner.is_strong() && self.global.try_log(address, run, record, intent)
+    }
+
+    #[inline(always)]
+    fn read_cells(&mut self, address: u64, len: u64, lanes: Mask) -> Step {
         self.cells(address, len, lanes, |judge, page, cell, unwritten| {
             match page.writes.get(cell) {
                 [] => judge.note_unwritten(unwritten),
-                [write] if *write == judge.passed => {}
+                [write] if judge.has_passed(write) => {}
                 writes => judge.read_after(writes, page.reads.get(cell))?,
             }
             page.reads.add(cell, judge.record, |record| judge.is_foreign(record));
@@ -117,11 +141,13 @@ impl Visit<'_> {
     /// `memory` must be valid for reads and writes of as many bytes as `data` has.
     #[inline]
     pub unsafe fn store(&mut self, address: u64, lanes: Mask, memory: *mut u8, data: &[u8]) -> Step {
-        self.cells(address, data.len() as u64, lanes, |judge, page, cell, _| {
-            let (start, len) = ((judge.address - address) as usize, 1 << page.shift);
-            // SAFETY: the caller's promise, and the cell lies within the access.
-            judge.write(page, cell, || (start..start + len).all(|at| unsafe { memory.add(at).read() } == data[at]))
-        })?;
+        if !self.try_log(address, data.len() as u64, 0, lanes, Intent::Write) {
+            self.cells(address, data.len() as u64, lanes, |judge, page, cell, _| {
+                let (start, len) = ((judge.address - address) as usize, 1 << page.shift);
+                // SAFETY: the caller's promise, and the cell lies within the access.
+                judge.write(page, cell, || (start..start + len).all(|at| unsafe { memory.add(at).read() } == data[at]))
+            })?;
+        }
         // SAFETY: the caller's promise.
         unsafe { memory.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
         Ok(())
@@ -159,7 +185,7 @@ impl Visit<'_> {
         lanes: Mask,
         mut f: impl FnMut(&mut Judge<'_>, &mut Page, usize, &mut Option<Box<Misstep>>) -> Step,
     ) -> Step {
-        if is_in(Space::Local, address) || is_in(Space::Param, address) {
+        if !is_global(address) && !is_in(Space::Shared, address) {
             return Ok(());
         }
         let (judge, end) = (&mut self.judge, address + len);
@@ -179,6 +205,22 @@ impl Visit<'_> {
         }
         Ok(())
     }
+}
+
+/// Divides the lanes into runs within a page, in which each lane's address is that of the one before, or `len` bytes
+/// on. Gives the first address of each run, its step and its lanes.
+#[inline]
+fn runs(addresses: &[u64; 32], len: u64, mut rest: Mask) -> impl Iterator<Item = (u64, u64, Mask)> {
+    std::iter::from_fn(move || {
+        let (before, address) = (rest, addresses[first(rest)]);
+        rest &= rest.checked_sub(1)?;
+        let step = if rest != 0 && addresses[first(rest)] == address + len { len } else { 0 };
+        let mut next = address + step;
+        while rest != 0 && addresses[first(rest)] == next && (step == 0 || !next.is_multiple_of(PAGE_BYTES)) {
+            (rest, next) = (rest & (rest - 1), next + step);
+        }
+        Some((address, step, before & !rest))
+    })
 }
 
 impl Judge<'_> {
@@ -201,15 +243,18 @@ impl Judge<'_> {
     #[inline(always)]
     fn write(&mut self, page: &mut Page, cell: usize, is_unchanged: impl Fn() -> bool) -> Step {
         let (writes, reads) = (page.writes.get(cell), page.reads.get(cell));
-        if let Some((write, lanes)) = writes.iter().find_map(|write| self.conflict_with_write(write, reads)) {
+        for write in writes {
+            let Some((write, lanes)) = self.conflict_with_write(write, reads) else { continue };
             if writes.iter().any(|write| write.manner.has(Manner::UPDATES)) || !is_unchanged() {
                 return self.race(Intent::Write, lanes, Intent::Write, &write);
             }
             page.writes.add(cell, self.record, |record| self.is_foreign(record));
             return Ok(());
         }
-        if let Some((read, lanes)) = reads.iter().find_map(|read| self.conflict(read)) {
-            return self.race(Intent::Write, lanes, Intent::Read, &read);
+        for read in reads {
+            if let Some((read, lanes)) = self.conflict(read) {
+                return self.race(Intent::Write, lanes, Intent::Read, &read);
+            }
         }
         if self.record.manner.is_strong() {
             // Other strong accesses need not know of this one, so it cannot stand for those before it.
@@ -234,7 +279,11 @@ impl Judge<'_> {
 
     #[inline]
     fn conflict_with_write(&mut self, write: &Record, reads: &[Record]) -> Option<(Record, Mask)> {
-        let (_, mut lanes) = self.conflict(write)?;
+        let (_, lanes) = self.conflict(write)?;
+        self.unobserved(write, lanes, reads)
+    }
+
+    fn unobserved(&mut self, write: &Record, mut lanes: Mask, reads: &[Record]) -> Option<(Record, Mask)> {
         for read in reads.iter().filter(|read| write.manner.is_strong() && !read.manner.has(Manner::STALE)) {
             if self.are_morally_strong(write, read) {
                 lanes &= self.unordered(read, true);
@@ -257,9 +306,15 @@ impl Judge<'_> {
     /// The lanes of this access that do not follow an earlier one.
     #[inline]
     fn unordered(&mut self, earlier: &Record, any: bool) -> Mask {
-        if (earlier.agent, earlier.time) == (self.passed.agent, self.passed.time) {
-            return 0;
-        }
+        if self.has_passed(earlier) { 0 } else { self.ask(earlier, any) }
+    }
+
+    #[inline]
+    fn has_passed(&self, earlier: &Record) -> bool {
+        (earlier.agent, earlier.time) == (self.passed.agent, self.passed.time)
+    }
+
+    fn ask(&mut self, earlier: &Record, any: bool) -> Mask {
         let agent = self.agents[earlier.agent as usize];
         let order = match (agent.uses_async_proxy(), self.agent.uses_async_proxy()) {
             (true, _) => Order::Finished,
@@ -281,6 +336,7 @@ impl Judge<'_> {
         self.knowledge.unaware(lanes, question, self.graph)
     }
 
+    #[inline]
     fn is_foreign(&self, record: &Record) -> bool {
         self.agents[record.agent as usize].cluster != self.agent.cluster
     }

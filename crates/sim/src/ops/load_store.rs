@@ -9,7 +9,7 @@ use super::mbarrier::{self, Delivery};
 use crate::Wait;
 use crate::check::Strength;
 use crate::decode::{Decoded, Decoder, unsupported};
-use crate::lanes::{Registers, Slot, build, each, vectorized};
+use crate::lanes::{Mask, Registers, Slot, build, each, vectorized};
 use crate::memory::{Intent, check_alignment, spoil};
 use crate::program::Action;
 
@@ -87,7 +87,7 @@ pub(super) fn load(dec: &mut Decoder, access: &Access, ty: Ty, d: &[Reg], addr: 
 pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, values: &[Operand]) -> Decoded<Action> {
     let (size, at, space) = (vector_bytes(ty, values.len())?, dec.pointer(addr)?, access.space);
     let (values, bytes, strength) = (dec.sources(values, ty)?, ty.bytes() as usize, Strength::of(access));
-    let is_progress = matches!(space, Space::Global | Space::Generic);
+    let may_be_global = matches!(space, Space::Global | Space::Generic);
     if space == Space::Const {
         return unsupported();
     }
@@ -99,30 +99,43 @@ pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, v
                 if strength.is_some() {
                     fence(Ordering::Release);
                 }
-                cx.device.progress += u64::from(is_progress);
-                if let Some(check) = &mut cx.check {
-                    let (regs, addresses) = (&cx.warp.regs, at.generic(&cx.warp.regs, space));
-                    let mut visit = check.store(strength, &addresses, lanes);
-                    return each(lanes).try_for_each(|lane| {
-                        let data = vector(regs, &values, bytes, lane);
-                        // SAFETY: `access` checked the whole vector.
-                        unsafe { visit.store(addresses[lane], 1 << lane, pointers[lane], &data[..size as usize]) }
-                    });
-                }
-                for (index, &value) in values.iter().enumerate() {
-                    let values = cx.warp.regs.read::<u64>(value);
+                cx.device.progress += u64::from(may_be_global);
+                let regs = &cx.warp.regs;
+                let Some(check) = &mut cx.check else {
                     // SAFETY: `access` checked the whole vector.
-                    let put =
-                        |lane: usize, bytes| unsafe { write(pointers[lane].add(index * bytes), bytes, values[lane]) };
-                    match bytes {
-                        4 => each(lanes).for_each(|lane| put(lane, 4)),
-                        _ => each(lanes).for_each(|lane| put(lane, bytes)),
-                    }
+                    unsafe { scatter(regs, &values, bytes, &pointers, lanes) };
+                    return Ok(());
+                };
+                let addresses = at.generic(regs, space);
+                let mut visit = check.store(strength, &addresses, lanes);
+                let plain = if may_be_global { visit.plain_stores(&addresses, size, lanes) } else { 0 };
+                // SAFETY: as above.
+                unsafe { scatter(regs, &values, bytes, &pointers, plain) };
+                for lane in each(lanes & !plain) {
+                    let data = vector(regs, &values, bytes, lane);
+                    // SAFETY: as above.
+                    unsafe { visit.store(addresses[lane], 1 << lane, pointers[lane], &data[..size as usize]) }?;
                 }
                 Ok(())
             },
         )
     }))
+}
+
+/// # Safety
+///
+/// Each of the lanes' pointers must be valid for writes of all the values, of `bytes` each.
+#[inline(always)]
+unsafe fn scatter(regs: &Registers, values: &[Slot], bytes: usize, pointers: &[*mut u8; 32], lanes: Mask) {
+    for (index, &value) in values.iter().enumerate() {
+        let values = regs.read::<u64>(value);
+        // SAFETY: the caller's promise.
+        let put = |lane: usize, bytes| unsafe { write(pointers[lane].add(index * bytes), bytes, values[lane]) };
+        match bytes {
+            4 => each(lanes).for_each(|lane| put(lane, 4)),
+            _ => each(lanes).for_each(|lane| put(lane, bytes)),
+        }
+    }
 }
 
 /// One lane's elements of `bytes` each, as they lie in memory, and then padding.

@@ -96,6 +96,23 @@ fn accesses_conflict_by_the_byte() {
 }
 
 #[test]
+fn a_run_of_lanes_in_global_memory_is_told_apart_by_lane() {
+    // The lanes' words straddle a kilobyte's boundary wherever the buffer lies.
+    let run = Run { threads: 512, ..WARP };
+    let fault =
+        run.race("st.global.b32 [%mine+4], 1; ld.global.b32 %r0, [%mine+4];", "%r0, [%mine+4", "%r0, [%mine+8", "");
+    assert_eq!([fault.site, fault.earlier].map(|site| site.unwrap().thread[0]), [0, 1]);
+    run.race("ld.global.b32 %r0, [%mine+4]; st.global.b16 [%mine+6], 1;", "+6", "+2", "races with a read");
+    run.race("st.global.b16 [%mine], 1; st.global.b16 [%mine+2], 2;", "+2", "+4", "races with a write");
+}
+
+#[test]
+fn a_block_does_not_inherit_the_shared_memory_of_the_one_before() {
+    let body = "setp.ge.u32 %p0, %cta, 0; @%p0 st.shared.b32 [%smem], 1; ld.shared.b32 %r0, [%smem];";
+    assert_eq!(Run { blocks: 9, ..WARP }.mutate(body, "%cta, 0", "%cta, 1").kind, FaultKind::Uninitialized);
+}
+
+#[test]
 fn matrix_moves_belong_to_the_whole_warp() {
     let body = "mad.lo.u32 %r0, %tid, 16, %smem; stmatrix.sync.aligned.m8n8.x1.shared.b16 [%r0], {%tid};
         bar.warp.sync -1; ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%r1}, [%r0];
