@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from snippets import check, integers, row
 
 import warploom as wl
 import warploom.language as tl
@@ -49,16 +50,40 @@ def test_a_sum_wraps_before_it_widens(device, start):
     assert torch.equal(out.cpu(), torch.stack([wrapped, (wrapped % 2**32 >> 3) + (wrapped >> 5 & 77)]))
 
 
-@pytest.mark.parametrize("start", [-64, 0, 48])
-def test_a_remainder_of_negative_indices_is_not_contiguous(device, start):
+@pytest.mark.parametrize("start", [-64, 0, 48, 2**31 - 512])
+def test_a_remainder_is_read_by_vectors_unless_an_index_is_negative(device, start):
     @wl.jit
     def wrap_around(x, out, start, size):
         i = tl.arange(0, 1024)
         tl.store(out + i, tl.load(x + size + (start + i) % size))
 
     x, out = torch.arange(64.0, device=device), torch.zeros(1024, device=device)
-    wrap_around[(1,)](x, out, start, 32)
-    assert torch.equal(out.cpu(), 32 + (start + torch.arange(1024.0)).fmod(32))
+    ptx = wrap_around[(1,)](x, out, start, 32).asm["ptx"]
+    assert torch.equal(out.cpu(), 32.0 + (start + torch.arange(1024)).int().fmod(32))
+    assert set(re.findall(r"ld\.global\.(\S+)", ptx)) == {"v4.b32", "b32"}
+
+
+@pytest.mark.parametrize("start", [-96, 0, 16])
+@pytest.mark.parametrize("stages", [1, 3])
+def test_a_product_reads_columns_that_wrap_around(device, start, stages):
+    @wl.jit
+    def product(a, b, out, start, size, depth):
+        i = tl.arange(0, 64)
+        right, acc = b + i[:, None] * 2 * size + (size + (start + i) % size)[None, :], tl.zeros((64, 64), tl.float32)
+        for k in range(0, depth, 64):
+            acc = tl.dot(tl.load(a + i[:, None] * depth + k + i[None, :]), tl.load(right, k + i[:, None] < 300), acc)
+            right += 128 * size
+        tl.store(out + i[:, None] * 64 + i[None, :], acc)
+
+    a, b = integers(-3, 4, 64, 320).half(), integers(-3, 4, 300, 96).half()
+    out = torch.zeros(64, 64, device=device)
+    ptx = product[(1,)](a.to(device), b.to(device), out, start, 48, 320, num_stages=stages).asm["ptx"]
+    assert torch.equal(out.cpu(), a[:, :300].float() @ b[:, 48 + (start + torch.arange(64)).fmod(48)].float())
+    assert ptx.count("cp.async.cg" if stages > 1 else "ld.global.v4") >= 8
+
+
+def test_a_bool_is_an_offset_of_zero_or_one(device):
+    check(device, "tl.load(x_ptr + (x > 5))", row(4, 9, 4, 9), x=row(4, 9, 2, 7))
 
 
 @wl.jit

@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-HOPPER = os.environ.get("WARPLOOM_TARGET", "sm_90a") == "sm_90a"
+TARGET = os.environ.get("WARPLOOM_TARGET", "sm_90a")
+HOPPER = TARGET == "sm_90a"
 PIP_FOLDERS = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
 LAST_RESORTS = ["/usr/local/cuda/bin", "triton/backends/nvidia/bin"]
 

@@ -3,6 +3,7 @@
 use warploom_ir::Value;
 use warploom_layout::{DigitSet, RegisterLayout, Space, members};
 
+use super::facts::Facts;
 use crate::unit::Unit;
 
 /// The bytes that memory delivers at once. A warp's request that uses less of each wastes the rest.
@@ -15,19 +16,39 @@ pub struct GlobalAccess {
     run: Vec<usize>,
     /// How many of the first of those provably make an aligned vector that the mask keeps or drops whole.
     vector: usize,
+    /// The vector holds only if these tiles have no negative element, which the first and the last of each decide.
+    pub dividends: Vec<Value>,
 }
 
 impl GlobalAccess {
+    /// The widest access, which may need a test of its `dividends`.
     pub fn new(unit: &Unit, ptr: Value, mask: Option<Value>) -> Self {
+        let (certain, strides) = (Self::certain(unit, ptr, mask), &unit.strides);
+        let hopes = || [Some(ptr), mask].into_iter().flatten().filter_map(|value| strides.hope(value));
+        if hopes().next().is_none() {
+            return certain;
+        }
+        let hoped =
+            Self::given(unit, ptr, mask, |value| strides.hope(value).map(|hope| &hope.facts).or(strides.get(value)));
+        let dividends = hopes().flat_map(|hope| hope.dividends.iter().copied()).collect();
+        if hoped.vector > certain.vector { Self { dividends, ..hoped } } else { certain }
+    }
+
+    /// The widest access that needs no test.
+    pub fn certain(unit: &Unit, ptr: Value, mask: Option<Value>) -> Self {
+        Self::given(unit, ptr, mask, |value| unit.strides.get(value))
+    }
+
+    fn given<'a>(unit: &Unit, ptr: Value, mask: Option<Value>, of: impl Fn(Value) -> Option<&'a Facts>) -> Self {
         let space = unit.space(ptr);
         let elem_bytes = unit.f.elem(ptr).pointee().map_or(1, |dtype| dtype.bytes());
         let (mut run, mut vector) = (Vec::new(), 0);
-        if let Some(facts) = unit.strides.get(ptr) {
+        if let Some(facts) = of(ptr) {
             let (mut step, mut fixed) = (i64::from(elem_bytes), 0);
             while let Some(place) = facts.places.iter().position(|place| place.step == Some(step)) {
                 fixed |= 1 << place;
                 step *= i64::from(space.digits().radix(place));
-                let whole = |mask| unit.strides.get(mask).is_some_and(|facts| facts.places[place].is_constant());
+                let whole = |mask| of(mask).is_some_and(|facts| facts.places[place].is_constant());
                 let extends = vector == run.len()
                     && matches!(step, 2 | 4 | 8 | 16)
                     && facts.places[place].proved_step().is_some()
@@ -37,7 +58,7 @@ impl GlobalAccess {
                 run.push(place);
             }
         }
-        Self { space, elem_bytes, run, vector }
+        Self { space, elem_bytes, run, vector, dividends: Vec::new() }
     }
 
     /// Whether any elements are known to be neighbours.

@@ -3,6 +3,7 @@
 mod access;
 mod definitions;
 mod effects;
+mod facts;
 mod product;
 mod shapes;
 mod strides;

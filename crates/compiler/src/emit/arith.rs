@@ -1,11 +1,11 @@
 //! Element-wise operations on one element, or on a pair where hardware does two at once.
 
 use warploom_ir::{self as ir, CompareOp, DType, Function, Op, Value};
-use warploom_ptx::{Arith, BinaryOp, Compare, Mods, Round, TernaryOp, Ty, UnaryOp};
+use warploom_ptx::{Arith, BinaryOp, Compare, Mods, Operand, Reg, Round, TernaryOp, Ty, UnaryOp};
 
 use super::code::{Code, Pure, bits_of};
 use super::integer::comparison;
-use super::val::{Val, class_of, is_half, ty_of};
+use super::val::{Val, class_of, is_half, pair_ty_of, ty_of};
 
 impl Code {
     /// `args` are the operation's operands, in order.
@@ -33,12 +33,12 @@ impl Code {
         if let Op::Cast { x, rounding } = *op {
             return self.cast_pair(args[0], f.dtype(x), dtype, rounding);
         }
-        let ty = is_half(dtype).then_some(if dtype == DType::F16 { Ty::F16x2 } else { Ty::Bf16x2 })?;
+        let ty = is_half(dtype).then(|| pair_ty_of(dtype))?;
         let mut word = |index: usize| self.pack(&args[index], dtype)[0].into();
         let both = match *op {
             Op::Binary { op, .. } => {
-                let ((op, mods), a, b) = (float_form(op, dtype), word(0), word(1));
-                self.rounded(op, ty, mods, a, b)
+                let words = [0, 1].map(word);
+                self.float(op, ty, words)
             }
             Op::Fma { .. } => {
                 let words = [0, 1, 2].map(word);
@@ -50,7 +50,7 @@ impl Code {
             }
             _ => return None,
         };
-        Some([0, 1].map(|part| Val { part: Some(part), ..both.into() }))
+        Some(Val::pair(both))
     }
 
     pub fn combine(&mut self, op: ir::BinaryOp, dtype: DType, a: Val, b: Val) -> Val {
@@ -73,10 +73,27 @@ impl Code {
                 self.select(dtype, either, Val::constant(f64::NAN.to_bits() as i64), number)
             }
             _ => {
-                let ((op, mods), [a, b]) = (float_form(op, dtype), [a, b].map(|val| self.operand(val, dtype)));
-                self.rounded(op, ty_of(dtype), mods, a, b).into()
+                let operands = [a, b].map(|val| self.operand(val, dtype));
+                self.float(op, ty_of(dtype), operands).into()
             }
         }
+    }
+
+    /// An operation on two floats, or on two packed pairs.
+    pub fn float(&mut self, op: ir::BinaryOp, ty: Ty, [a, b]: [Operand; 2]) -> Reg {
+        let (op, mods) = float_form(op, ty);
+        if self.target.since_hopper() || ty.half().unwrap_or(ty) != Ty::Bf16 || mods != Mods::RN {
+            return self.rounded(op, ty, mods, a, b);
+        }
+        // Before Hopper, bf16 has only the fused operation. Adding -0 changes no product, not even a zero's sign.
+        let mut constant =
+            |bits: i64| self.mov(ty.class(), if ty == Ty::Bf16 { bits } else { bits << 16 | bits }).into();
+        let operands = match op {
+            BinaryOp::Add => [a, constant(0x3f80), b],
+            BinaryOp::Sub => [b, constant(0xbf80), a],
+            _ => [a, b, constant(0x8000)],
+        };
+        self.ternary(TernaryOp::Fma, ty, operands)
     }
 
     pub fn multiply_add(&mut self, dtype: DType, args: [Val; 3]) -> Val {
@@ -163,13 +180,13 @@ impl Code {
 }
 
 /// Every operation that rounds says how, which also tells ptxas not to fuse it.
-fn float_form(op: ir::BinaryOp, dtype: DType) -> (BinaryOp, Mods) {
+fn float_form(op: ir::BinaryOp, ty: Ty) -> (BinaryOp, Mods) {
     use ir::BinaryOp::*;
     match op {
         Add | AddExact => (BinaryOp::Add, Mods::RN),
         Sub => (BinaryOp::Sub, Mods::RN),
         Mul | MulExact => (BinaryOp::Mul, Mods::RN),
-        Div if dtype == DType::F32 => (BinaryOp::Div, Mods::round(Round::Full)),
+        Div if ty == Ty::F32 => (BinaryOp::Div, Mods::round(Round::Full)),
         Div | DivExact => (BinaryOp::Div, Mods::RN),
         Min => (BinaryOp::Min, Mods::NONE),
         Max => (BinaryOp::Max, Mods::NONE),

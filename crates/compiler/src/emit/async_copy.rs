@@ -1,11 +1,11 @@
 //! `cp.async`: each thread copies its own vectors from global to shared memory, without waiting for them.
 
 use warploom_ir::{DType, Value};
-use warploom_ptx::{Address, CacheOp, Memory};
+use warploom_ptx::{Address, Barrier, CacheOp, Memory, Space};
 
 use super::Emitter;
 use super::global::Vector;
-use super::val::Val;
+use super::val::{Val, memory_form};
 
 impl Emitter<'_> {
     /// `tile` is what the copy would have loaded, and carries its layout.
@@ -18,8 +18,28 @@ impl Emitter<'_> {
             }
         }
         let owner = self.is_owner(layout);
-        for Vector { address: src, guard, registers } in self.vectors(layout, ptr, mask, Val::TRUE, 16) {
-            let (dst, bytes) = (targets[registers[0]], registers.len() as u32 * elem_bytes);
+        let dtype = self.f.dtype(tile);
+        self.with_vectors(layout, (ptr, mask), Val::TRUE, &[], |this, vectors, widest| match widest {
+            true => this.start_copies(vectors, &targets, dtype, owner),
+            false => this.copy_through_registers(vectors, &targets, dtype, owner),
+        });
+    }
+
+    /// For vectors that may be too narrow for `cp.async`. The lane that publishes the slot must follow every store.
+    fn copy_through_registers(&mut self, vectors: &[Vector], targets: &[Address], dtype: DType, owner: Val) {
+        let zeros = vec![Val::ZERO; targets.len()];
+        for vector in vectors {
+            let words = self.code.load_vector(vector, dtype, &zeros, Default::default());
+            let (ty, addr) = (memory_form(dtype, vector.registers.len()).0, targets[vector.registers[0]]);
+            let values = words.into_iter().map(Into::into).collect();
+            self.code.guarded(owner, Memory::Store { access: Space::Shared.into(), ty, addr, values });
+        }
+        self.code.push(Barrier::WarpSync { mask: (-1).into() });
+    }
+
+    fn start_copies(&mut self, vectors: &[Vector], targets: &[Address], dtype: DType, owner: Val) {
+        for &Vector { address: src, guard, ref registers } in vectors {
+            let (dst, bytes) = (targets[registers[0]], registers.len() as u32 * dtype.bytes());
             // A copy of no bytes reads nothing, and fills its target with zeros.
             let src_bytes = (guard != Val::TRUE).then(|| {
                 let count = self.code.select(DType::U32, guard, Val::constant(bytes.into()), Val::ZERO);

@@ -1,6 +1,6 @@
 //! Branches and loops.
 
-use warploom_ir::{BinaryOp, Block, CompareOp, DType, Inst, LoopKind, Op, Value};
+use warploom_ir::{BinaryOp, CompareOp, DType, Inst, LoopKind, Op, Value};
 use warploom_ptx::{self as ptx, Arith, Operand, Pred, Reg, RegClass};
 
 use super::Emitter;
@@ -102,25 +102,40 @@ impl<'a> Emitter<'a> {
             }
             return Ok(());
         }
-        let variables: Vec<Vec<Reg>> = inst.results.iter().map(|&result| self.variables(result)).collect();
+        let has_else = !inst.blocks[1].insts.is_empty();
+        self.fork(cond, has_else, &inst.results, |this, holds| {
+            let block = &inst.blocks[usize::from(!holds)];
+            this.block(block, last).map(|()| &block.yields[..])
+        })
+    }
+
+    /// Emits `side` for where the uniform `cond` holds and for where it does not. Each gives the values of `results`.
+    pub(super) fn fork<'v, E>(
+        &mut self,
+        cond: Val,
+        has_else: bool,
+        results: &[Value],
+        mut side: impl FnMut(&mut Self, bool) -> std::result::Result<&'v [Value], E>,
+    ) -> std::result::Result<(), E> {
+        let variables: Vec<Vec<Reg>> = results.iter().map(|&result| self.variables(result)).collect();
         let (otherwise, end) = (self.code.label(), self.code.label());
-        let side = |this: &mut Self, block: &'a Block| {
+        let mut side = |this: &mut Self, holds: bool| {
             this.scoped(false, |this| {
-                this.block(block, last)?;
-                let sources = this.sources(&block.yields);
+                let yields = side(this, holds)?;
+                let sources = this.sources(yields);
                 this.assign_all(&variables, sources);
-                Ok::<_, Error>(())
+                Ok(())
             })
         };
         self.branch_unless(cond, otherwise);
-        side(self, &inst.blocks[0])?;
-        if !inst.blocks[1].insts.is_empty() || !variables.is_empty() {
+        side(self, true)?;
+        if has_else || !variables.is_empty() {
             self.code.branch(None, end);
         }
         self.code.place(otherwise);
-        side(self, &inst.blocks[1])?;
+        side(self, false)?;
         self.code.place(end);
-        self.bind(&inst.results, &variables);
+        self.bind(results, &variables);
         Ok(())
     }
 

@@ -1,25 +1,47 @@
 //! Accesses to global memory through pointers.
 
+use std::convert::Infallible;
+
 use warploom_ir::{self as ir, CacheHint, CompareOp, DType, Inst, MemoryHints, Op, Ordering, Value};
-use warploom_layout::RegisterLayout;
+use warploom_layout::{DigitSet, RegisterLayout};
 use warploom_ptx::{
     Access, Address, AtomicOp, CacheOp, Eviction, Memory, Pred, Reg, RegClass, Scope, Sem, Space, Ty, VoteMode, Warp,
 };
 
-use super::Emitter;
-use super::code::{Code, bits_of};
+use super::atomic::Update;
+use super::code::Code;
 use super::tiles::split;
-use super::val::{Val, class_of, memory_form, ty_of};
+use super::val::{Val, memory_form};
+use super::{Emitter, Held};
 use crate::analysis::GlobalAccess;
 
 /// One instruction's share of an access.
-struct Vector {
-    address: Address,
-    guard: Val,
-    registers: Vec<usize>,
+pub struct Vector {
+    pub address: Address,
+    pub guard: Val,
+    pub registers: Vec<usize>,
+}
+
+impl Vector {
+    /// Its elements, out of all the thread's.
+    fn select(&self, vals: &[Val]) -> Vec<Val> {
+        self.registers.iter().map(|&register| vals[register]).collect()
+    }
 }
 
 impl Code {
+    /// Loads a vector into the operands of [`memory_form`]. Where its guard fails they hold `others`, the thread's tile.
+    pub fn load_vector(&mut self, vector: &Vector, dtype: DType, others: &[Val], hints: MemoryHints) -> Vec<Reg> {
+        let (ty, class, count) = memory_form(dtype, vector.registers.len());
+        let d: Vec<Reg> = if vector.guard == Val::TRUE {
+            (0..count).map(|_| self.fresh(class)).collect()
+        } else {
+            self.pack(&vector.select(others), dtype).into_iter().map(|word| self.variable(class, word)).collect()
+        };
+        self.guarded(vector.guard, Memory::Load { access: access_of(hints), ty, d: d.clone(), addr: vector.address });
+        d
+    }
+
     pub fn address(&mut self, val: Val, dtype: DType) -> Address {
         match (val.reg, i32::try_from(val.add)) {
             (Some(reg), Ok(offset)) => Address::new(reg, offset),
@@ -34,28 +56,64 @@ impl Emitter<'_> {
             Op::Load { ptr, mask, other, hints } => self.load(inst.results[0], ptr, mask, other, hints),
             Op::Store { ptr, value, mask, hints } => self.store(ptr, value, mask, hints),
             Op::Atomic { op, ptr, value, compare, mask, ordering, scope } => {
-                let access = Access::ordered(Space::Global, sem_of(ordering), scope_of(scope));
-                let old = self.atomic(
-                    op,
-                    access,
-                    inst.results[0],
-                    [ptr, value],
-                    compare,
-                    mask,
-                    self.uses[inst.results[0].index()] > 0,
-                );
-                self.define(inst.results[0], old);
+                let (result, access) =
+                    (inst.results[0], Access::ordered(Space::Global, sem_of(ordering), scope_of(scope)));
+                let update = Update { op, access, dtype: self.f.dtype(value), returns: self.uses[result.index()] > 0 };
+                let old = self.atomic(update, result, [ptr, value], compare, mask);
+                self.define(result, old);
             }
             Op::Signal { ptr, add, mask, scope } => {
                 let access = Access::ordered(Space::Global, Sem::Release, scope_of(scope));
-                self.atomic(ir::AtomicOp::Add, access, add, [ptr, add], None, mask, false);
+                let update = Update { op: ir::AtomicOp::Add, access, dtype: self.f.dtype(add), returns: false };
+                self.atomic(update, add, [ptr, add], None, mask);
             }
             Op::Wait { ptr, at_least, mask, scope } => self.wait_for_flags(ptr, at_least, mask, scope_of(scope)),
             _ => unreachable!("not an access to global memory"),
         }
     }
 
-    /// Evaluates addresses and masks for the first element of each vector only. `bytes` limits the vectors' size.
+    /// Hands `emit` the widest vectors of an access. If those need a test, it is called again with the vectors for when
+    /// the test fails, and `false`. Each call defines `results`.
+    pub(super) fn with_vectors(
+        &mut self,
+        layout: &RegisterLayout,
+        (ptr, mask): (Value, Option<Value>),
+        guard: Val,
+        results: &[Value],
+        mut emit: impl FnMut(&mut Self, &[Vector], bool),
+    ) {
+        let access = GlobalAccess::new(self.unit, ptr, mask);
+        // These are made before the branch, from where they can leave a loop.
+        let widest = self.vectors_along(access.vector(layout), layout, ptr, mask, guard);
+        let needs_test = !access.dividends.is_empty()
+            && access.vector(layout) != GlobalAccess::certain(self.unit, ptr, mask).vector(layout);
+        let tests: Vec<Val> =
+            access.dividends.iter().filter(|_| needs_test).map(|&tile| self.is_natural(tile)).collect();
+        let holds = tests.into_iter().fold(Val::TRUE, |all, one| self.code.both(all, one));
+        if holds == Val::TRUE {
+            return emit(self, &widest, true);
+        }
+        let Ok(()) = self.fork(holds, true, results, |this, holds| {
+            let narrow = (!holds).then(|| this.vectors(layout, ptr, mask, guard, 16));
+            emit(this, narrow.as_ref().unwrap_or(&widest), holds);
+            Ok::<_, Infallible>(results)
+        });
+    }
+
+    /// Whether a rising tile is known to have no negative element. Of data, no thread holds enough to tell.
+    fn is_natural(&mut self, tile: Value) -> Val {
+        if !matches!(self.held[tile.index()], Held::Index(_)) {
+            return Val::ZERO;
+        }
+        let [first, last] = [0, 1].map(|end| {
+            let at = self.f.shape(tile).iter().map(|&extent| Val::constant(end * i64::from(extent - 1))).collect();
+            let element = self.element(tile, at);
+            self.code.compare(CompareOp::Ge, self.f.dtype(tile), element, Val::ZERO)
+        });
+        self.code.both(first, last)
+    }
+
+    /// The vectors of at most `bytes` that need no test.
     fn vectors(
         &mut self,
         layout: &RegisterLayout,
@@ -64,8 +122,20 @@ impl Emitter<'_> {
         guard: Val,
         bytes: u32,
     ) -> Vec<Vector> {
-        let mut places = GlobalAccess::new(self.unit, ptr, mask).vector(layout);
+        let mut places = GlobalAccess::certain(self.unit, ptr, mask).vector(layout);
         places.truncate((bytes / self.f.elem(ptr).pointee().map_or(1, DType::bytes)).max(1).ilog2() as usize);
+        self.vectors_along(places, layout, ptr, mask, guard)
+    }
+
+    /// Evaluates addresses and masks for the first element of each vector only.
+    fn vectors_along(
+        &mut self,
+        places: Vec<DigitSet>,
+        layout: &RegisterLayout,
+        ptr: Value,
+        mask: Option<Value>,
+        guard: Val,
+    ) -> Vec<Vector> {
         let (within, firsts) = (layout.span(places.iter().copied()), split(layout, places.iter().sum()).1);
         let firsts = || firsts.iter().map(|&first| first as usize);
         let masks = mask.map(|mask| self.at_registers(mask, layout, firsts()));
@@ -80,71 +150,51 @@ impl Emitter<'_> {
 
     fn load(&mut self, result: Value, ptr: Value, mask: Option<Value>, other: Option<Value>, hints: MemoryHints) {
         let (layout, dtype) = (self.layout_of_any(result), self.f.dtype(result));
-        let mut vals = match other {
-            Some(other) => self.in_layout(other, &layout).to_vec(),
-            None => vec![Val::ZERO; layout.registers()],
-        };
-        for Vector { address: addr, guard, registers } in self.vectors(&layout, ptr, mask, Val::TRUE, 16) {
-            let (ty, class, count) = memory_form(dtype, registers.len());
-            let d: Vec<Reg> = if guard == Val::TRUE {
-                (0..count).map(|_| self.code.fresh(class)).collect()
-            } else {
-                let others =
-                    self.code.pack(&registers.iter().map(|&register| vals[register]).collect::<Vec<_>>(), dtype);
-                others.into_iter().map(|word| self.code.variable(class, word)).collect()
-            };
-            self.code.guarded(guard, Memory::Load { access: access_of(hints), ty, d: d.clone(), addr });
-            let loaded = self.code.unpack(&d, dtype, registers.len());
-            registers.into_iter().zip(loaded).for_each(|(register, val)| vals[register] = val);
-        }
-        self.define(result, vals);
+        let others =
+            other.map_or_else(|| vec![Val::ZERO; layout.registers()].into(), |other| self.in_layout(other, &layout));
+        self.with_vectors(&layout, (ptr, mask), Val::TRUE, &[result], |this, vectors, _| {
+            let mut vals = others.to_vec();
+            for vector in vectors {
+                let words = this.code.load_vector(vector, dtype, &others, hints);
+                let loaded = this.code.unpack(&words, dtype, vector.registers.len());
+                vector.registers.iter().zip(loaded).for_each(|(&register, val)| vals[register] = val);
+            }
+            this.define(result, vals);
+        });
     }
 
     fn store(&mut self, ptr: Value, value: Value, mask: Option<Value>, hints: MemoryHints) {
         let (layout, dtype, vals) = (self.layout_of_any(value), self.f.dtype(value), self.registers(value));
         let owner = self.is_owner(&layout);
-        for Vector { address: addr, guard, registers } in self.vectors(&layout, ptr, mask, owner, 16) {
-            let words = self.code.pack(&registers.iter().map(|&register| vals[register]).collect::<Vec<_>>(), dtype);
-            let (ty, values) = (memory_form(dtype, registers.len()).0, words.into_iter().map(Into::into).collect());
-            self.code.guarded(guard, Memory::Store { access: access_of(hints), ty, addr, values });
-        }
+        self.with_vectors(&layout, (ptr, mask), owner, &[], |this, vectors, _| {
+            for vector in vectors {
+                let values = this.code.pack(&vector.select(&vals), dtype).into_iter().map(Into::into).collect();
+                let (ty, addr) = (memory_form(dtype, vector.registers.len()).0, vector.address);
+                this.code.guarded(vector.guard, Memory::Store { access: access_of(hints), ty, addr, values });
+            }
+        });
     }
 
-    /// Returns the old values if they are `wanted`. `tile` is what carries the operation's layout.
-    #[expect(clippy::too_many_arguments)]
+    /// Returns the old values. `tile` is what carries the operation's layout.
     fn atomic(
         &mut self,
-        op: ir::AtomicOp,
-        access: Access,
+        update: Update,
         tile: Value,
         [ptr, value]: [Value; 2],
         compare: Option<Value>,
         mask: Option<Value>,
-        wanted: bool,
     ) -> Vec<Val> {
-        let (layout, dtype) = (self.layout_of_any(tile), self.f.dtype(value));
+        let layout = self.layout_of_any(tile);
         let (vals, compares) =
             (self.in_layout(value, &layout), compare.map(|compare| self.in_layout(compare, &layout)));
-        let (op, class) = (atomic_op(op), class_of(dtype));
-        let ty = match op {
-            AtomicOp::Add if dtype == DType::I64 => Ty::U64,
-            AtomicOp::Add | AtomicOp::Min | AtomicOp::Max => ty_of(dtype),
-            _ => bits_of(class),
-        };
-        // `red` neither acquires nor exchanges.
-        let reduces = !wanted
-            && matches!(access.sem, Some(Sem::Relaxed | Sem::Release))
-            && !matches!(op, AtomicOp::Exch | AtomicOp::Cas);
-        let (owner, mut old) = (self.is_owner(&layout), vec![Val::ZERO; layout.registers()]);
-        for Vector { address: addr, guard, registers } in self.vectors(&layout, ptr, mask, owner, 0) {
-            let register = registers[0];
-            let values = vec![self.code.register(vals[register], dtype).into()];
-            let compare = compares.as_ref().map(|compares| self.code.register(compares[register], dtype).into());
-            let d: Vec<Reg> = (!reduces).then(|| self.code.variable(class, 0)).into_iter().collect();
-            old[register] = d.first().map_or(Val::ZERO, |&reg| reg.into());
-            self.code.guarded(guard, Memory::Atomic { op, access, ty, d, addr, compare, values });
+        let (owner, mut olds) = (self.is_owner(&layout), vec![Val::ZERO; layout.registers()]);
+        let bytes = update.widest(self.code.target);
+        for vector in self.vectors(&layout, ptr, mask, owner, bytes) {
+            let compare = compares.as_ref().map(|compares| compares[vector.registers[0]]);
+            let old = self.code.update(update, vector.guard, vector.address, &vector.select(&vals), compare);
+            vector.registers.into_iter().zip(old).for_each(|(register, val)| olds[register] = val);
         }
-        old
+        olds
     }
 
     fn wait_for_flags(&mut self, ptr: Value, at_least: Value, mask: Option<Value>, scope: Scope) {

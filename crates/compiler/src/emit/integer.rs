@@ -272,6 +272,10 @@ impl Code {
 
     /// Advances a pointer by `offset` elements of `bytes` each.
     pub fn advance(&mut self, ptr: Val, offset: Val, dtype: DType, bytes: u32) -> Val {
+        if dtype == DType::Bool {
+            let offset = self.cast(offset, dtype, DType::U32);
+            return self.advance(ptr, offset, DType::U32, bytes);
+        }
         let (offset, held) = (self.alone(offset, dtype), held_as(dtype));
         if let (Some(base), Some(_), 32) = (ptr.reg, offset.reg, held.bits()) {
             let offset = self.extensible(offset, held);

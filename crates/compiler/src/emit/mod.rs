@@ -65,6 +65,7 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         uses: use_counts(f, &f.body),
         owned: FxHashMap::default(),
         elements: Default::default(),
+        factors: FxHashMap::default(),
         params: Vec::new(),
         maps: Vec::new(),
         programs: None,
@@ -96,6 +97,8 @@ struct Emitter<'a> {
     /// The tiles whose registers are theirs alone, with the depth of the scope that made them.
     owned: FxHashMap<Value, usize>,
     elements: index::Elements,
+    /// The operands of each tile of float products that a sum may absorb.
+    factors: FxHashMap<Value, [Rc<[Val]>; 2]>,
     params: Vec<KernelParam>,
     /// The generic address of each tensor map.
     maps: Vec<Symbol>,

@@ -1,28 +1,39 @@
 //! Reductions and scans within a warp: first among a thread's registers, then between lanes.
 
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 use warploom_ir::{BinaryOp, Block, DType, Inst, Op, Value};
 use warploom_layout::{LANE_DIGITS, members};
-use warploom_ptx::ShflMode;
+use warploom_ptx::{AtomicOp, RegClass, ShflMode, Ty, Warp};
 
 use super::tiles::{Shuffles, split};
-use super::val::Val;
+use super::val::{Val, ty_of};
 use super::{Emitter, Held};
 use crate::error::Result;
 
 /// One element of each input.
 type Item = SmallVec<[Val; 2]>;
 
+/// How many products are summed by one chain of fused operations, before the tree takes over.
+const FUSED: usize = 8;
+
 impl<'a> Emitter<'a> {
+    /// Keeps the order of the elements if the axis's places in registers are below its places in lanes.
     pub(super) fn warp_reduce(&mut self, inst: &'a Inst, inputs: &[Value], axis: usize) -> Result {
         let (layout, combiner) = (self.layout(inputs[0]), &inst.blocks[0]);
         let places = layout.space().axis(axis);
-        let items = self.items(inputs);
+        let (items, dtype, operation) = (self.items(inputs), self.f.dtype(inputs[0]), commutative(combiner));
+        let factors = self.factors.remove(&inputs[0]).filter(|_| operation == Some(BinaryOp::Add));
         let (along, rows) = split(layout, places & layout.register_places());
         let mut totals = Vec::with_capacity(rows.len());
         for row in rows {
             // A tree is both more exact than a chain and shorter in time.
-            let mut level: Vec<Item> = along.iter().map(|offset| items[(row + offset) as usize].clone()).collect();
+            let registers: Vec<usize> = along.iter().map(|offset| (row + offset) as usize).collect();
+            let mut level: Vec<Item> = match &factors {
+                Some(factors) => registers.chunks(FUSED).map(|run| self.sum_of_products(dtype, factors, run)).collect(),
+                None => registers.iter().map(|&register| items[register].clone()).collect(),
+            };
             while level.len() > 1 {
                 let pair = |pair: &[Item]| {
                     pair.get(1).map_or(Ok(pair[0].clone()), |right| self.combined(combiner, &pair[0], right))
@@ -31,7 +42,20 @@ impl<'a> Emitter<'a> {
             }
             totals.append(&mut level);
         }
-        for digit in (0..LANE_DIGITS).filter(|&digit| layout.threads().images()[digit] & places != 0) {
+        let held = layout.threads().images();
+        let mut lanes: Vec<usize> = (0..LANE_DIGITS).filter(|&digit| held[digit] & places != 0).collect();
+        lanes.sort_by_key(|&digit| held[digit]);
+        if lanes.len() == LANE_DIGITS
+            && let Some((op, ty)) = operation.and_then(|op| redux_form(op, dtype))
+        {
+            lanes.clear();
+            for total in &mut totals {
+                let (a, d) = (self.code.register(total[0], dtype), self.code.fresh(RegClass::B32));
+                self.code.push(Warp::Redux { op, ty, d, a: a.into(), mask: (-1).into() });
+                total[0] = d.into();
+            }
+        }
+        for digit in lanes {
             let mut shuffles = Shuffles::default();
             for total in &mut totals {
                 let other = self.across(inputs, total, digit, &mut shuffles);
@@ -41,6 +65,12 @@ impl<'a> Emitter<'a> {
         }
         self.define_items(&inst.results, &totals);
         Ok(())
+    }
+
+    fn sum_of_products(&mut self, dtype: DType, [a, b]: &[Rc<[Val]>; 2], registers: &[usize]) -> Item {
+        let first = self.code.combine(BinaryOp::Mul, dtype, a[registers[0]], b[registers[0]]);
+        let add = |sum, &register: &usize| self.code.multiply_add(dtype, [a[register], b[register], sum]);
+        Item::from_slice(&[registers[1..].iter().fold(first, add)])
     }
 
     /// Takes the axis's places from the lowest. After each, an element knows its prefix within, and the total of, the
@@ -110,7 +140,7 @@ impl<'a> Emitter<'a> {
         own: &Item,
         other: &Item,
     ) -> Result<Item> {
-        if commutes(combiner) {
+        if commutative(combiner).is_some() {
             return self.combined(combiner, own, other);
         }
         let (left, right) = (self.chosen(inputs, later, other, own), self.chosen(inputs, later, own, other));
@@ -119,7 +149,7 @@ impl<'a> Emitter<'a> {
 
     fn combined(&mut self, combiner: &'a Block, left: &Item, right: &Item) -> Result<Item> {
         if let [Inst { op: op @ Op::Binary { .. }, results, .. }] = &combiner.insts[..]
-            && commutes(combiner)
+            && commutative(combiner).is_some()
         {
             return Ok(Item::from_slice(&[self.code.elementwise(self.f, op, results[0], &[left[0], right[0]])]));
         }
@@ -133,11 +163,25 @@ impl<'a> Emitter<'a> {
     }
 }
 
-/// Whether the block is one commutative operation on its two arguments.
-fn commutes(combiner: &Block) -> bool {
+/// The `redux.sync` that applies the operation across a whole warp, if there is one.
+fn redux_form(op: BinaryOp, dtype: DType) -> Option<(AtomicOp, Ty)> {
+    let form = match op {
+        BinaryOp::Add => (AtomicOp::Add, ty_of(dtype)),
+        BinaryOp::Min => (AtomicOp::Min, ty_of(dtype)),
+        BinaryOp::Max => (AtomicOp::Max, ty_of(dtype)),
+        BinaryOp::And => (AtomicOp::And, Ty::B32),
+        BinaryOp::Or => (AtomicOp::Or, Ty::B32),
+        BinaryOp::Xor => (AtomicOp::Xor, Ty::B32),
+        _ => return None,
+    };
+    matches!(dtype, DType::I32 | DType::U32).then_some(form)
+}
+
+/// The block's operation, if it is just one commutative operation on its two arguments.
+fn commutative(combiner: &Block) -> Option<BinaryOp> {
     use BinaryOp::*;
-    let [Inst { op: Op::Binary { op, a, b }, results, .. }] = &combiner.insts[..] else { return false };
-    matches!(op, Add | AddExact | Mul | MulExact | Min | Max | MinNan | MaxNan | And | Or | Xor)
-        && (combiner.args == [*a, *b] || combiner.args == [*b, *a])
-        && combiner.yields[..] == results[..]
+    let [Inst { op: Op::Binary { op, a, b }, results, .. }] = &combiner.insts[..] else { return None };
+    let commutes = matches!(op, Add | AddExact | Mul | MulExact | Min | Max | MinNan | MaxNan | And | Or | Xor);
+    let whole = (combiner.args == [*a, *b] || combiner.args == [*b, *a]) && combiner.yields[..] == results[..];
+    (commutes && whole).then_some(*op)
 }

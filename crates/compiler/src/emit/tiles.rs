@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use warploom_ir::{CompareOp, DType, Op, Value};
+use warploom_ir::{BinaryOp, CompareOp, DType, Op, Value};
 use warploom_layout::{DigitSet, Exchange, RegisterLayout, Term, members};
 use warploom_ptx::{Operand, Reg, RegClass, ShflMode, Warp};
 
@@ -55,6 +55,13 @@ impl<'a> Emitter<'a> {
         let layout = self.layout(result);
         let operands: SmallVec<[Rc<[Val]>; 3]> =
             op.operands().into_iter().map(|operand| self.in_layout(operand, layout)).collect();
+        if matches!(op, Op::Binary { op: BinaryOp::Mul, .. })
+            && matches!(self.f.dtype(result), DType::F32 | DType::F64)
+            && self.unit.options.fuse_multiply_add
+            && self.uses[result.index()] == 1
+        {
+            self.factors.insert(result, [0, 1].map(|side| operands[side].clone()));
+        }
         let (count, mut vals) = (layout.registers(), Vec::with_capacity(layout.registers()));
         while vals.len() + 2 <= count {
             let args: SmallVec<[[Val; 2]; 3]> =

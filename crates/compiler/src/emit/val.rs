@@ -44,6 +44,11 @@ impl Val {
         if dtype.bits() == 64 { self } else { Self { add: i64::from(self.add as i32), ..self } }
     }
 
+    /// The first two elements packed in a word.
+    pub fn pair(word: Reg) -> [Val; 2] {
+        [0, 1].map(|part| Val { part: Some(part), ..word.into() })
+    }
+
     /// The elements packed in a word.
     pub fn parts(word: Reg, dtype: DType) -> impl Iterator<Item = Val> {
         (0..(32 / dtype.bits()) as u8).map(move |part| Val { part: Some(part), ..word.into() })
@@ -73,6 +78,11 @@ pub fn ty_of(dtype: DType) -> Ty {
         DType::F32 => Ty::F32,
         DType::F64 => Ty::F64,
     }
+}
+
+/// The type that instructions compute on two 16-bit floats as.
+pub fn pair_ty_of(dtype: DType) -> Ty {
+    if dtype == DType::F16 { Ty::F16x2 } else { Ty::Bf16x2 }
 }
 
 pub fn class_of(dtype: DType) -> RegClass {

@@ -11,11 +11,14 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::{Block, Inst, Machine, Op, Type, Value};
-use warploom_layout::{Operand, Product, RegisterLayout, Relation, Space, members};
+use warploom_layout::{DigitSet, Operand, Product, RegisterLayout, Relation, Space, members};
 
 use crate::analysis::{GlobalAccess, index_values, product_of, shape_relation};
 use crate::error::Result;
 use crate::unit::{Unit, is_control, warps_of};
+
+/// The most elements of a reduced row that a thread takes on so that the row stays in its warp.
+const LONG_ROW: u32 = 32;
 
 pub fn run(unit: &mut Unit) -> Result {
     unit.with_body(|unit, body| {
@@ -71,6 +74,8 @@ struct Graph {
     links: FxHashMap<Value, Vec<Link>>,
     /// The tiles that are loaded or stored, and the claim of each to be a seed.
     accesses: FxHashMap<Value, (GlobalAccess, Claim)>,
+    /// The places along which each tile is reduced or scanned.
+    folded: FxHashMap<Value, DigitSet>,
     loop_depth: u32,
     accumulators: Vec<(Value, RegisterLayout)>,
     operands: Vec<(Value, RegisterLayout)>,
@@ -125,6 +130,9 @@ impl Graph {
                 graph.link(unit, large, small, Some(relation));
             }
         };
+        if let Op::Reduce { inputs, axis } | Op::Scan { inputs, axis, .. } = op {
+            *self.folded.entry(inputs[0]).or_default() |= unit.space(inputs[0]).axis(*axis);
+        }
         match op {
             Op::Reshape { x } | Op::Permute { x, .. } | Op::Part { x, .. } => both_ways(self, *x, result()),
             Op::Join { a, b } => [a, b].into_iter().for_each(|half| both_ways(self, result(), *half)),
@@ -207,10 +215,33 @@ impl Graph {
                     Some((access, _)) => access.coalesced(warps),
                     None => default_layout(unit.space(value), unit.elem_bytes(value), warps),
                 };
-                unit.layouts.insert(value, Rc::new(layout));
+                unit.layouts.insert(value, Rc::new(self.with_rows_in_warps(value, layout)));
                 self.flood(unit, value);
             }
         }
+    }
+
+    /// Trades a seed's warps along the axes that it is reduced along for other places, so that the reductions need no
+    /// shared memory. That is not worth it for long rows, since whatever is broadcast to them takes more registers too.
+    fn with_rows_in_warps(&self, seed: Value, layout: RegisterLayout) -> RegisterLayout {
+        let (space, folded) = (layout.space(), self.folded_with(seed));
+        let vector: DigitSet = self.accesses.get(&seed).map_or(0, |(access, _)| access.vector(&layout).iter().sum());
+        let moved =
+            layout.gathering(folded & layout.warp_places()).spread(members(space.digits().all() & !folded & !vector));
+        let fits =
+            moved.registers() == layout.registers() && space.extent(folded & moved.register_places()) <= LONG_ROW;
+        if fits && moved.lane_places() == layout.lane_places() { moved } else { layout }
+    }
+
+    /// The places along which any tile that wants the very layout of this one is reduced or scanned.
+    fn folded_with(&self, seed: Value) -> DigitSet {
+        let (mut places, mut seen, mut stack) = (0, FxHashSet::default(), vec![seed]);
+        while let Some(value) = stack.pop().filter(|_| !self.folded.is_empty()) {
+            places |= self.folded.get(&value).unwrap_or(&0);
+            let alike = self.links.get(&value).into_iter().flatten().filter(|(_, relation)| relation.is_none());
+            stack.extend(alike.map(|(next, _)| *next).filter(|&next| seen.insert(next)));
+        }
+        places
     }
 
     /// Gives the layout to a tile that has none and does not mind it.

@@ -7,6 +7,7 @@ mod cluster;
 mod convert;
 mod dot;
 mod reduce;
+mod scan;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -1,11 +1,11 @@
-//! Reductions and scans whose axis spans warps.
+//! Reductions whose axis spans warps.
 
 use std::rc::Rc;
 
 use warploom_ir::{Block, Function, Inst, Machine, Op, Tile, Value};
 use warploom_layout::{DigitSet, LANE_DIGITS, RegisterLayout, members};
 
-use super::{Layout, Lowering};
+use super::Lowering;
 use crate::analysis::shape_relation;
 
 impl Lowering<'_> {
@@ -42,22 +42,10 @@ impl Lowering<'_> {
         }
         *inst = self.out().pop().expect("a reduction has a result");
     }
-
-    /// A scan runs within warps, so they give up their share of its axis for one of the other axes.
-    pub(super) fn scan(&mut self, inst: &mut Inst, layout: &Layout) {
-        let Op::Scan { inputs, axis, .. } = &mut inst.op else { return };
-        let (space, mut layout) = (layout.space(), layout.clone());
-        let crossing = space.axis(*axis) & layout.warp_places();
-        if crossing != 0 {
-            layout = Rc::new(layout.gathering(crossing).spread(members(space.digits().all() & !space.axis(*axis))));
-        }
-        inputs.iter_mut().for_each(|input| *input = self.materialize(*input, &layout));
-        self.unit.layouts.extend(inst.results.iter().map(|&result| (result, layout.clone())));
-    }
 }
 
 /// Moves places from warps to registers or, beyond eight partial results, to lanes that hold only copies.
-fn within_warps(layout: &RegisterLayout, places: DigitSet) -> RegisterLayout {
+pub(super) fn within_warps(layout: &RegisterLayout, places: DigitSet) -> RegisterLayout {
     let gathered = layout.gathering(places);
     let in_registers = if layout.space().extent(places) <= 8 { usize::MAX } else { 2 };
     let mut spare = members(places & layout.space().digits().binary()).skip(in_registers);
@@ -69,7 +57,7 @@ fn within_warps(layout: &RegisterLayout, places: DigitSet) -> RegisterLayout {
 }
 
 /// The same block, defining new values.
-fn copy_of(f: &mut Function, block: &Block) -> Block {
+pub(super) fn copy_of(f: &mut Function, block: &Block) -> Block {
     let mut copy = block.clone();
     let mut renamed = rustc_hash::FxHashMap::default();
     let mut rename = |value: &mut Value| {
