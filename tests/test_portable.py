@@ -7,9 +7,14 @@ from pathlib import Path
 
 import pytest
 
-ALL = ["dot", "roles", "descriptors", "pipelining"]
+ALL = ["dot", "roles", "descriptors", "pipelining", "elements", "indices", "random_kernels"]
 # sm_86 is sm_80 with less shared memory; sm_89 adds fp8, and sm_120 the instructions of Hopper's that stayed.
-SUITES = {"sm_80": ALL, "sm_86": ["pipelining"], "sm_89": ["dot"], "sm_120": ["roles", "dot"]}
+SUITES = {
+    "sm_80": ALL,
+    "sm_86": ["pipelining"],
+    "sm_89": ["dot", "elements"],
+    "sm_120": ["roles", "dot", "random_kernels"],
+}
 
 
 @pytest.mark.hopper
