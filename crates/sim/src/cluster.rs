@@ -5,9 +5,10 @@ use std::hash::{Hash, Hasher};
 use warploom_ptx::Special;
 
 use crate::check::{Checker, ClusterHistory, LaunchHistory};
+use crate::count::Meter;
 use crate::decode::Preset;
+use crate::geometry::Geometry;
 use crate::lanes::{GARBAGE, Mask, Slot, build};
-use crate::machine::Geometry;
 use crate::memory::{Device, RANK_SHIFT, SharedMemory, spoil};
 use crate::ops::{self, Barriers, ClusterBarrier, Copies, Mbarriers, Stores, WgmmaTally};
 use crate::warp::{Context, Path, Step, Warp};
@@ -81,13 +82,15 @@ impl Cluster {
         program: &Program,
         device: &mut Device,
         mut history: Option<&mut LaunchHistory>,
+        meters: &mut [Meter],
     ) -> Step {
         for (position, warp) in self.warps.iter_mut().enumerate().filter(|(_, warp)| warp.live != 0) {
             let histories = history.as_deref_mut().zip(self.history.as_mut());
             let check = histories.map(|(launch, cluster)| Checker::new(launch, cluster, &program.fragments, position));
             let (blocks, cluster_barrier) = (&mut self.blocks[..], &mut self.barrier);
             let path = Path { pc: 0, lanes: 0, parked: false };
-            Context { warp, blocks, cluster_barrier, device, check, path, polled: None }.take_turn(&program.ops)?;
+            Context { warp, blocks, cluster_barrier, device, check, meters, path, polled: None }
+                .take_turn(&program.ops)?;
             if warp.live == 0 {
                 device.progress += 1;
                 self.barrier.leave(warp.cluster_arrival);

@@ -125,6 +125,10 @@ impl Fault {
     pub(crate) fn new(kind: FaultKind, message: impl Into<String>) -> Fault {
         Fault { kind, message: message.into(), site: None, earlier: None, blocked: Vec::new() }
     }
+
+    pub(crate) fn cancelled() -> Fault {
+        Fault::new(FaultKind::Cancelled, "the launch was cancelled")
+    }
 }
 
 impl fmt::Display for Fault {

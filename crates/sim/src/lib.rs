@@ -6,15 +6,17 @@
 //!
 //! Wherever the hardware may choose, the simulator makes the choice that exposes a missing wait: asynchronous work
 //! finishes only when something waits for it, and its destination holds garbage until then. On request, `check` also
-//! finds the races that this one schedule does not expose.
+//! finds the races that this one schedule does not expose, and `count` adds up what each instruction costs.
 //!
 //! The crate reads PTX text and shares no logic with the compiler, so the two can disagree.
 
 mod check;
 mod cluster;
+mod count;
 mod decode;
 mod fault;
 mod format;
+mod geometry;
 mod groups;
 mod lanes;
 mod launch;
@@ -25,7 +27,9 @@ mod program;
 mod stall;
 mod tensor_map;
 mod warp;
+mod workers;
 
+pub use count::Counters;
 pub use fault::{BlockedWarp, Fault, FaultKind, LoadError, Location, Site, SourceLocation, Wait};
 pub use launch::{Launch, MAX_SHARED_BYTES, MULTIPROCESSORS, Region};
 pub use program::Program;

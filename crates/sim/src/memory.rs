@@ -4,6 +4,8 @@
 //! hardware, so an address of a block's own is also valid in `shared::cluster`. Generic addresses reach the other
 //! spaces through windows where no host has memory.
 
+use std::sync::Arc;
+
 use warploom_ptx::{Keyword, Space};
 
 use crate::decode::{Frame, Pointer};
@@ -50,12 +52,13 @@ pub(crate) enum Intent {
     Write,
 }
 
-/// What all the blocks of a launch share.
+/// What all the blocks of a launch share. Each host thread has a copy.
+#[derive(Clone)]
 pub(crate) struct Device {
     regions: Vec<OwnedRegion>,
     params: Vec<u8>,
     /// Backs the region at `globals_address`.
-    _globals: Vec<u8>,
+    _globals: Arc<Vec<u8>>,
     pub globals_address: u64,
     /// The offset of dynamic shared memory.
     pub dynamic_shared: u32,
@@ -63,8 +66,11 @@ pub(crate) struct Device {
     pub progress: u64,
     /// What clocks read.
     pub nanoseconds: u64,
+    /// The threads of a block, if its barriers must be whole.
+    pub whole_block: Option<u32>,
 }
 
+#[derive(Clone)]
 struct OwnedRegion {
     start: u64,
     end: u64,
@@ -93,7 +99,15 @@ impl Device {
             regions.push(region(globals_address, frame.globals.len() as u64, true, "the module's variables".into()));
         }
         let dynamic_shared = frame.dynamic_shared;
-        Device { regions, params, _globals: globals, globals_address, dynamic_shared, progress: 0, nanoseconds: 0 }
+        Device {
+            regions,
+            params,
+            _globals: globals.into(),
+            globals_address,
+            dynamic_shared,
+            progress: 0,
+            nanoseconds: 0, whole_block: launch.whole_barriers.then(|| launch.block.iter().product()),
+        }
     }
 
     /// A pointer that is valid for `len` bytes until the launch ends.
@@ -192,6 +206,9 @@ impl Context<'_> {
     #[inline(always)]
     pub fn access(&mut self, space: Space, at: Pointer, size: u64, intent: Intent, lanes: Mask) -> Step<[*mut u8; 32]> {
         let addresses = at.all(&self.warp.regs);
+        if let Some(meter) = self.meter() {
+            meter.access(space, &addresses, size, intent, lanes);
+        }
         let anchor = addresses[first(lanes)];
         let addresses = build(|lane| if lanes >> lane & 1 != 0 { addresses[lane] } else { anchor });
         let (mut low, mut high, mut bits) = (u64::MAX, 0, 0);

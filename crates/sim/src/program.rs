@@ -3,10 +3,11 @@
 use warploom_ptx::{Entry, Loc, Module, SourceFile, Statement};
 
 use crate::check::Fragments;
+use crate::count::Meter;
 use crate::decode::{Decoder, Frame};
 use crate::lanes::{Mask, Registers, Slot};
 use crate::warp::{Context, Step};
-use crate::{Fault, Launch, LoadError, Location, SourceLocation, machine, ops};
+use crate::{Counters, Fault, Launch, LoadError, Location, SourceLocation, machine, ops, workers};
 
 /// A kernel that is ready to run, any number of times and from any number of threads.
 pub struct Program {
@@ -16,6 +17,9 @@ pub struct Program {
     pub(crate) ops: Vec<Op>,
     pub(crate) frame: Frame,
     pub(crate) fragments: Fragments,
+    /// One at zero for each instruction of the PTX.
+    pub(crate) meters: Vec<Meter>,
+    pub(crate) has_independent_blocks: bool,
     /// For each op, its line in the PTX and the `.loc` that covers it.
     origins: Vec<(u32, Option<Loc>)>,
     files: Vec<SourceFile>,
@@ -85,14 +89,26 @@ impl Program {
         &self.entry.name
     }
 
-    /// Runs the whole grid on the calling thread. After a fault, memory holds whatever was written up to then.
+    /// Runs the whole grid, on all cores if its blocks are independent and it is not checked. After a fault, memory
+    /// holds whatever was written up to then.
     ///
     /// # Safety
     ///
     /// Every region of the launch must stay valid for reads, and for writes if it is writable, until this returns, and
     /// no Rust reference to a writable one may be in use meanwhile.
     pub unsafe fn run(&self, launch: &Launch<'_>) -> Result<(), Fault> {
-        machine::run(self, launch)
+        machine::run(self, launch, false).map(drop)
+    }
+
+    /// Runs the whole grid, and returns what each instruction that was reached cost, in the order of the PTX.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Program::run`].
+    pub unsafe fn profile(&self, launch: &Launch<'_>) -> Result<Vec<(Location, Counters)>, Fault> {
+        let counted =
+            (0..).zip(machine::run(self, launch, true)?).filter(|(_, meter)| meter.counters.instructions() > 0);
+        Ok(counted.map(|(pc, meter)| (self.location(pc), meter.counters)).collect())
     }
 
     pub(crate) fn location(&self, pc: u32) -> Location {
@@ -113,7 +129,7 @@ impl Program {
 
     fn decode(module: Module, mut entry: Entry, lines: &[u32], ptx: &str) -> Result<Program, LoadError> {
         let mut decoder = Decoder::new(&module, &entry).map_err(|message| LoadError { line: 1, message })?;
-        let (mut ops, mut origins, mut loc) = (Vec::new(), Vec::new(), None);
+        let (mut ops, mut origins, mut meters, mut loc) = (Vec::new(), Vec::new(), Vec::new(), None);
         for (statement, &line) in entry.body.iter().zip(lines) {
             match statement {
                 // Line 0 marks code that belongs to no line; the last real one is the best guess.
@@ -126,6 +142,7 @@ impl Program {
                         LoadError { line, message: format!("cannot simulate `{text}`: {why}") }
                     })?);
                     origins.push((line, loc));
+                    meters.push(Meter::new(instr));
                 }
                 _ => {}
             }
@@ -133,8 +150,8 @@ impl Program {
         ops.push(Op { guard: Guard::ALWAYS, action: Action::Exit });
         origins.push((lines.last().copied().unwrap_or(1), loc));
         let (frame, fragments) = (decoder.finish(), Fragments::new(&entry.body));
-        entry.body = Vec::new();
-        Ok(Program { entry, ops, frame, fragments, origins, files: module.files })
+        let has_independent_blocks = workers::are_blocks_independent(&std::mem::take(&mut entry.body));
+        Ok(Program { entry, ops, frame, fragments, meters, has_independent_blocks, origins, files: module.files })
     }
 }
 

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHasher;
 
 use crate::cluster::Cluster;
+use crate::geometry::Geometry;
 use crate::lanes::first;
-use crate::machine::{Geometry, site};
+use crate::machine::site;
 use crate::memory::Device;
 use crate::warp::{Origin, Warp};
 use crate::{BlockedWarp, Fault, FaultKind, Program, Wait, ops};

@@ -6,6 +6,7 @@
 
 use crate::check::Checker;
 use crate::cluster::Block;
+use crate::count::Meter;
 use crate::groups::Groups;
 use crate::lanes::{Mask, Registers, each, first};
 use crate::memory::Device;
@@ -119,6 +120,8 @@ pub(crate) struct Context<'a> {
     pub cluster_barrier: &'a mut ClusterBarrier,
     pub device: &'a mut Device,
     pub check: Option<Checker<'a>>,
+    /// One for each instruction, or none if the launch is not counted.
+    pub meters: &'a mut [Meter],
     /// The running path, before the instruction's guard is applied.
     pub path: Path,
     /// Set by an instruction that may be one try of a spin loop: the next backward branch then parks its path.
@@ -152,6 +155,14 @@ impl Context<'_> {
                 self.path = Path { pc, lanes, parked: false };
                 return self.stop(stop, active);
             }
+            // An effect may have to wait and try again, so it is counted when it is done.
+            if let Some(meter) = self.meters.get_mut(pc as usize)
+                && (active == 0 || !matches!(op.action, Action::Effect(_)))
+            {
+                meter.execute(active);
+                let splits = matches!(op.action, Action::Branch(_)) && active != 0 && active != lanes;
+                meter.counters.divergent_branches += u64::from(splits);
+            }
             match &op.action {
                 _ if active == 0 => {}
                 Action::Compute(compute) => compute(&mut self.warp.regs, active),
@@ -161,6 +172,7 @@ impl Context<'_> {
                     if let Err(stop) = stop {
                         return self.stop(stop, active);
                     }
+                    self.meter().into_iter().for_each(|meter| meter.execute(active));
                     // A `bar.warp.sync` has moved other paths, so `meeting` is out of date.
                     if syncing != self.warp.syncing {
                         pc += 1;
@@ -210,6 +222,12 @@ impl Context<'_> {
 
     pub fn block(&mut self) -> &mut Block {
         &mut self.blocks[self.warp.rank]
+    }
+
+    /// That of the running instruction, if the launch is counted.
+    #[inline]
+    pub fn meter(&mut self) -> Option<&mut Meter> {
+        self.meters.get_mut(self.path.pc as usize)
     }
 
     pub fn origin(&self, lane: usize) -> Origin {

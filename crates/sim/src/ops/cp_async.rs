@@ -72,6 +72,7 @@ pub(super) fn copy(
             } else if read[lane] > 0 {
                 check_alignment(address, bytes.into(), "the access")?;
                 from[lane] = cx.device.global(address, read[lane].into(), Intent::Read)?;
+                cx.meter().into_iter().for_each(|meter| meter.transfer(read[lane].into(), Intent::Read));
             }
             Ok(())
         })?;

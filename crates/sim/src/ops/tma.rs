@@ -15,7 +15,7 @@ use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder, Pointer};
 use crate::groups::Groups;
 use crate::lanes::{Mask, Slot, each};
-use crate::memory::{Intent, SharedMemory, SharedPlace, check_alignment, generic, spoil};
+use crate::memory::{Intent, SharedMemory, SharedPlace, check_alignment, generic, is_global, spoil};
 use crate::program::Action;
 use crate::warp::{Context, Origin, Step, fault};
 use crate::{FaultKind, MAX_SHARED_BYTES, Swizzle, TensorMap};
@@ -65,6 +65,12 @@ impl Transfer {
     /// The generic address and the length of the box, in the block of this rank.
     pub fn place(&self, rank: usize) -> (u64, u64) {
         (SharedPlace { rank, offset: self.offset }.address(), self.bytes.into())
+    }
+
+    fn count(&self, cx: &mut Context<'_>, intent: Intent) {
+        if let Some(meter) = cx.meter() {
+            meter.transfer(self.spans().filter(|&(address, _)| is_global(address)).map(|(_, len)| len).sum(), intent);
+        }
     }
 
     fn gather(&self, shared: &mut SharedMemory) -> Vec<u8> {
@@ -158,6 +164,7 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Tma) -> Decoded<Action> {
                 let (place, mbar) = mbarrier::destination(cx, dst.get(regs, lane), mbar.get(regs, lane))?;
                 let ranks = multicast.map_or(1 << place.rank, |mask| regs.row(mask)[lane] & 0xFFFF);
                 let (transfer, _) = tensor.transfer(cx, lane, place.offset, Intent::Read)?;
+                transfer.count(cx, Intent::Read);
                 each(ranks).try_for_each(|rank| start_load(cx, lane, SharedPlace { rank, ..mbar }, transfer.clone()))
             }))
         }
@@ -175,6 +182,7 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Tma) -> Decoded<Action> {
                 let regs = &cx.warp.regs;
                 let (place, mbar) = mbarrier::destination(cx, dst.get(regs, lane), mbar.get(regs, lane))?;
                 let transfer = run.transfer(cx, lane, place.offset, Intent::Read)?;
+                transfer.count(cx, Intent::Read);
                 start_load(cx, lane, mbar, transfer)
             }))
         }
@@ -218,6 +226,10 @@ fn start_load(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, transfer: Tr
 
 fn start_store(cx: &mut Context<'_>, lane: usize, transfer: Transfer, reduce: Option<Combine>) -> Step {
     transfer.extent(&mut cx.block().shared)?;
+    transfer.count(cx, Intent::Write);
+    if reduce.is_some() {
+        transfer.count(cx, Intent::Read);
+    }
     let store = Store { transfer, reduce, origin: cx.origin(lane) };
     if let Some(check) = &mut cx.check {
         store.check(check, &mut cx.blocks[cx.warp.rank].shared)?;

@@ -4,6 +4,7 @@ mod arithmetic;
 mod asynchronous;
 mod checked_async;
 mod checked_threads;
+mod counters;
 mod faults;
 mod threads;
 
@@ -49,6 +50,16 @@ const WARP: Run = Run { threads: 32, blocks: 1, cluster: 1, fill: |_| 0, map: No
 
 impl Run {
     fn attempt(self, body: &str) -> Result<Vec<u32>, Fault> {
+        // SAFETY: `launch` passes a launch whose region is valid.
+        self.launch(body, |program, launch| unsafe { program.run(launch) }).map(|((), words)| words)
+    }
+
+    /// Returns what `run` does, and the buffer's last contents. The buffer is not borrowed during `run`.
+    fn launch<T>(
+        self,
+        body: &str,
+        run: impl Fn(&Program, &Launch<'_>) -> Result<T, Fault>,
+    ) -> Result<(T, Vec<u32>), Fault> {
         let program = Program::load(&module(body)).unwrap();
         let mut buffer = Buffer(std::array::from_fn(|index| (self.fill)(index as u32)));
         let address = buffer.0.as_mut_ptr() as u64;
@@ -63,9 +74,7 @@ impl Run {
             check: self.check,
             cancel: None,
         };
-        // SAFETY: the region is `buffer`, which outlives the run and is not borrowed during it.
-        unsafe { program.run(&launch) }?;
-        Ok(buffer.0.to_vec())
+        Ok((run(&program, &launch)?, buffer.0.to_vec()))
     }
 
     #[track_caller]

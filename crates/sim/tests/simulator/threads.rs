@@ -114,3 +114,29 @@ fn a_launch_can_wait_for_one_on_another_thread() {
     });
     assert_eq!(flag, 2);
 }
+
+/// Takes long enough, over 64 blocks, for other host threads to join in.
+pub const DAWDLE: &str = "mov.b32 %r9, 0; SLOW: add.u32 %r9, %r9, 1; setp.lt.u32 %p7, %r9, 5000; @%p7 bra SLOW;";
+
+#[test]
+fn independent_blocks_all_run_and_the_first_to_fault_is_reported() {
+    let run = Run { threads: 1, blocks: 64, ..WARP };
+    let store = "mad.wide.u32 %rd0, %cta, 4, %data; add.u32 %r0, %r9, %cta; st.global.b32 [%rd0], %r0;";
+    assert_eq!(run.words(&format!("{DAWDLE} {store}"))[..64], (5000..5064).collect::<Vec<_>>());
+    // The blocks after the culprit fault sooner than it does.
+    let body = format!("setp.gt.u32 %p0, %cta, 40; @%p0 trap; {DAWDLE} setp.eq.u32 %p0, %cta, 40; @%p0 trap;");
+    assert_eq!(run.fault(&body).site.unwrap().block, [40, 0, 0]);
+}
+
+#[test]
+fn cancelling_stops_the_blocks_on_every_thread() {
+    // Whichever thread has the last block never finishes by itself.
+    let body = format!("{DAWDLE} setp.eq.u32 %p0, %cta, 63; L: add.u64 %rd0, %rd0, 1; @%p0 bra L;");
+    let asked = std::cell::Cell::new(0);
+    let cancel = || asked.replace(asked.get() + 1) == 20;
+    let outcome = Run { blocks: 64, ..WARP }.launch(&body, |program, launch| {
+        // SAFETY: `launch` passes a launch whose region is valid.
+        unsafe { program.run(&Launch { cancel: Some(&cancel), ..*launch }) }
+    });
+    assert_eq!(outcome.unwrap_err().kind, warploom_sim::FaultKind::Cancelled);
+}
