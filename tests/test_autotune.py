@@ -153,7 +153,7 @@ def test_results_are_kept_on_disk_and_the_cache_may_be_damaged_or_unusable(devic
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
     assert [trials(), trials()] == [2, 0]
     (entry,) = tmp_path.glob("tuning/*")
-    entry.write_text(entry.read_text().replace("32.0", "-1.0"))
+    entry.write_bytes(entry.read_bytes()[:-1] + b"\xff")
     assert [trials(), trials()] == [2, 0]
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(entry))
     assert [trials(), trials()] == [2, 2]

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use warploom_ir::{BinaryOp, DType, Padding};
 
 /// A compiled kernel.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kernel {
     /// The name of the entry point in `ptx`.
     pub entry: String,
@@ -14,6 +15,8 @@ pub struct Kernel {
     pub params: Vec<KernelParam>,
     /// The size of a block.
     pub threads: u32,
+    /// If this says that the block is open, `threads` is only a size that every card can start.
+    pub thread_code: crate::ThreadFacts,
     /// The dynamic shared memory of a block.
     pub shared_bytes: u32,
     /// The blocks in a cluster, along axis 0.
@@ -32,7 +35,7 @@ pub struct Kernel {
 }
 
 /// Where a parameter of the entry point comes from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KernelParam {
     /// The low `bytes` bytes (4 or 8) of the function's `index`-th parameter.
     Argument { index: usize, bytes: usize },
@@ -46,7 +49,7 @@ pub enum KernelParam {
 ///
 /// Hardware refuses an extent of zero, so the launch encodes a map with one as a tensor of extents 1 over any valid
 /// address. The kernel sees the true extents, and moves every access to such a map out of bounds.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TensorMapPlan {
     /// The descriptor's name, for errors.
     pub name: String,
@@ -63,7 +66,7 @@ pub struct TensorMapPlan {
 }
 
 /// An integer or an address that a launch can compute from its arguments.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HostExpr {
     Const(u64),
     /// The function's parameter with this index.
@@ -96,7 +99,7 @@ impl HostExpr {
 }
 
 /// The warps of one copy of a role. Roles in different branches of an `if` share warps; their lines tell them apart.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RoleInfo {
     pub name: String,
     /// The copy's index, if the role has several.
@@ -107,14 +110,14 @@ pub struct RoleInfo {
 }
 
 /// What waiting on some mbarriers means.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BarrierInfo {
     /// Their bytes, from the start of dynamic shared memory.
     pub offsets: Range<u32>,
     pub purpose: BarrierPurpose,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BarrierPurpose {
     /// Waiting for an item of the named pipe.
     Pop(String),
@@ -126,7 +129,7 @@ pub enum BarrierPurpose {
     Turn,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assertion {
     pub path: String,
     pub line: u32,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 pub type Shape = SmallVec<[u32; 4]>;
 
 /// A type of number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum DType {
     Bool,
     I8,

@@ -15,11 +15,13 @@ mod resolve;
 mod signature;
 mod simulate;
 mod tensors;
+mod tuning;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    warploom::binding::set_library(&module.filename()?.extract::<std::path::PathBuf>()?);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("compile_hooks", compiled::hooks(module.py()))?;
     module.add_class::<dispatch::Dispatcher>()?;
@@ -29,5 +31,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(observe::begin_check, module)?)?;
     module.add_function(wrap_pyfunction!(observe::end_check, module)?)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
+    module.add_function(wrap_pyfunction!(tuning::load_timings, module)?)?;
+    module.add_function(wrap_pyfunction!(tuning::save_timings, module)?)?;
     Ok(())
 }

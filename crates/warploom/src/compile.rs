@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 use std::{env, fmt, fs};
 
 use rustc_hash::FxBuildHasher;
@@ -11,9 +12,13 @@ use warploom_compiler::{self as compiler, Target};
 use warploom_front::{Argument, Definition};
 use warploom_ir::{Function, Sources};
 
+use crate::cache::Entry;
 use crate::error::contain;
 use crate::gpu::{self, Loaded};
 use crate::{Device, Error, Options, OutOfResources, Usage};
+
+/// A kernel that compiles sooner than this is not worth a file.
+const WORTH_KEEPING: Duration = Duration::from_millis(2);
 
 /// A variant whose IR is built. Only building asks the host about names, so the rest can run without its lock.
 pub struct Draft {
@@ -84,7 +89,7 @@ impl Draft {
             dump,
         };
         let code = contain("the compiler", || {
-            compiler::compile(function, &settings).map_err(|error| match error {
+            compile_cached(function, &settings).map_err(|error| match error {
                 compiler::Error::Kernel(diagnostic) => Error::mistake(&diagnostic, &sources, false),
                 compiler::Error::OutOfResources { diagnostic, resource, required, limit } => {
                     let report = diagnostic.render(&sources);
@@ -167,11 +172,28 @@ impl fmt::Debug for CompiledKernel {
     }
 }
 
+/// The front end has inlined every helper and folded every global, so the IR with its sources and the options are all
+/// that the result depends on. The driver keeps the assembled code in a cache of its own, where the PTX is the key.
+fn compile_cached(function: Function, settings: &compiler::Options) -> Result<compiler::Kernel, compiler::Error> {
+    let entry = settings.dump.is_none().then(|| Entry::new("kernels", &(&function, settings))).flatten();
+    if let Some(code) = entry.as_ref().and_then(Entry::load) {
+        return Ok(code);
+    }
+    let start = Instant::now();
+    let code = compiler::compile(function, settings)?;
+    if let Some(entry) = entry.filter(|_| start.elapsed() >= WORTH_KEEPING) {
+        entry.save(&code);
+    }
+    Ok(code)
+}
+
 fn param_count(argument: &Argument) -> usize {
     match argument {
         Argument::Constant(_) => 0,
         Argument::Value { .. } => 1,
+        Argument::Thread(argument) => argument.params(),
         Argument::Descriptor { block, .. } => 1 + 2 * block.len(),
         Argument::Tuple(items) => items.iter().map(param_count).sum(),
+        Argument::Named(_, tuple) => param_count(tuple),
     }
 }

@@ -24,10 +24,12 @@
 //! # Ok::<(), warploom::Error>(())
 //! ```
 //!
-//! `WARPLOOM_TARGET` names the architecture to compile for, and `WARPLOOM_DUMP` a folder for the IR after each pass.
+//! `WARPLOOM_TARGET` names the architecture to compile for, `WARPLOOM_CACHE_DIR` the folder where compiled kernels are
+//! kept, and `WARPLOOM_DUMP` a folder for the IR after each pass.
 
 mod arg;
 mod buffer;
+mod cache;
 mod call;
 mod check;
 mod compile;
@@ -57,6 +59,7 @@ pub use warploom_ir::{DType, Padding};
 /// The steps of a launch, for bindings that convert their own language's values. This is not a stable interface.
 #[doc(hidden)]
 pub mod binding {
+    pub use crate::cache::{Entry, set_library};
     pub use crate::call::{Call, Rule};
     pub use crate::check::{begin_check, end_check};
     pub use crate::compile::Draft;

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from warploom import _native
 from warploom.errors import CompileTimeAssertionFailure, OutOfResources
-from warploom.runtime import cache
 from warploom.runtime.config import Config
 from warploom.runtime.jit import JITFunction, TensorWrapper
 
@@ -121,18 +120,18 @@ class Record:
         while not isinstance(kernel, JITFunction):
             kernel = kernel.fn
         self.configs = configs
-        self.entry = None
+        self.key = None
         if gpu is not None or tuner.cache_results:
             card = _native.device_facts(gpu)["name"]
-            self.entry = cache.Entry("tuning", repr((kernel.cache_key, key, configs, card)))
+            self.key = ascii((kernel.cache_key, key, configs, card, os.environ.get("WARPLOOM_TARGET")))
 
     def load(self) -> dict[Config, list[float]] | None:
-        timings = None if self.entry is None else self.entry.load()
+        timings = None if self.key is None else _native.load_timings(self.key)
         return None if timings is None else dict(zip(self.configs, timings))
 
     def save(self, timings: dict[Config, list[float]]) -> None:
-        if self.entry is not None:
-            self.entry.save([timings[config] for config in self.configs])
+        if self.key is not None:
+            _native.save_timings(self.key, [timings[config] for config in self.configs])
 
 
 def is_capturing(gpu: int | None) -> bool:

@@ -1,72 +1,19 @@
-"""Small results on disk, in `WARPLOOM_CACHE_DIR`, which any number of processes may share.
-
-An entry appears whole or not at all. One that is damaged, or that another build of Warploom wrote, is a miss, and a
-folder that cannot be written costs only the time to compute things again.
-"""
+"""The key under which a kernel's tuning results are kept."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
-
-from warploom import _native
-
-# Raise it when an entry's meaning changes.
-FORMAT = 1
-
-
-def folder() -> str:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.environ.get("WARPLOOM_CACHE_DIR") or os.path.join(caches, "warploom")
-
-
-class Entry:
-    """A value that JSON can hold, under a key of any length."""
-
-    def __init__(self, kind: str, key: str) -> None:
-        # Builds from source share a version number, so the library's own file tells them apart.
-        library = os.stat(_native.__file__)
-        self.name = digest(repr((FORMAT, _native.__version__, library.st_size, library.st_mtime_ns, key)))
-        self.path = os.path.join(folder(), kind, f"{self.name}.json")
-
-    def load(self) -> Any:
-        """The value, or `None`."""
-        import json
-
-        with contextlib.suppress(OSError, ValueError), open(self.path, encoding="utf-8") as file:
-            checksum, _, text = file.read().partition("\n")
-            if checksum == digest(self.name + text):
-                return json.loads(text)
-        return None
-
-    def save(self, value: Any) -> None:
-        import json
-
-        text = json.dumps(value)
-        staged = f"{self.path}.{os.urandom(8).hex()}"
-        try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            with open(staged, "x", encoding="utf-8") as file:
-                file.write(f"{digest(self.name + text)}\n{text}")
-            os.replace(staged, self.path)
-        except OSError:
-            with contextlib.suppress(OSError):
-                os.remove(staged)
-
-
-def digest(text: str) -> str:
-    import hashlib
-
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def fingerprint(kernel: Any) -> str:
     """A digest of a kernel's source, and of the functions and constants outside it that it may refer to."""
+    import hashlib
+
     parts: list[str] = []
     _describe(kernel, (), parts, set())
-    return digest("\n".join(parts))
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()
 
 
 def _describe(value: Any, names: tuple[str, ...], parts: list[str], seen: set[tuple[int, tuple[str, ...]]]) -> None:
