@@ -5,7 +5,7 @@ use std::{mem, ptr};
 
 use cudarc::driver::sys::{
     self, CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUlaunchAttribute, CUlaunchAttributeID as Id,
-    CUlaunchConfig, CUmodule,
+    CUlaunchConfig,
 };
 
 use crate::error::{Error, call};
@@ -61,11 +61,9 @@ impl Function {
         let (ptx, entry) = (text(ptx)?, text(entry)?);
         let _current = gpu.enter()?;
         let _relaxed = RelaxedCapture::new()?;
-        let module = assemble(&ptx)?;
-        let mut handle = ptr::null_mut();
-        // SAFETY: the module is loaded in the current context, and the handle is set before it is used.
+        let handle = load_as_library(&ptx, &entry).or_else(|_| load_as_module(&ptx, &entry))?;
+        // SAFETY: the function is loaded in the current context.
         unsafe {
-            call!(cuModuleGetFunction(&mut handle, module, entry.as_ptr()))?;
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             call!(cuFuncSetAttribute(handle, limit, shared_bytes as i32))?;
             if cluster > PORTABLE_CLUSTER {
@@ -169,8 +167,21 @@ impl Function {
     }
 }
 
-/// Runs the JIT in the current context.
-fn assemble(ptx: &CStr) -> Result<CUmodule, Error> {
+/// Runs the JIT for the current context. Threads can do so side by side, whereas they load modules one at a time.
+fn load_as_library(ptx: &CStr, entry: &CStr) -> Result<CUfunction, Error> {
+    let (mut library, mut kernel, mut function) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    let (text, no_values) = (ptx.as_ptr().cast(), ptr::null_mut());
+    // SAFETY: both strings end in a zero, the driver copies the text, and each handle is set before it is used.
+    unsafe {
+        call!(cuLibraryLoadData(&mut library, text, ptr::null_mut(), no_values, 0, ptr::null_mut(), no_values, 0))?;
+        call!(cuLibraryGetKernel(&mut kernel, library, entry.as_ptr()))?;
+        call!(cuKernelGetFunction(&mut function, kernel))?;
+    }
+    Ok(function)
+}
+
+/// Runs the JIT again, for its log. A library cannot lend it a buffer, being assembled whenever the driver likes.
+fn load_as_module(ptx: &CStr, entry: &CStr) -> Result<CUfunction, Error> {
     let mut log = vec![0u8; 16 * 1024];
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     // An option that is a number travels in the bits of its pointer.
@@ -185,7 +196,13 @@ fn assemble(ptx: &CStr) -> Result<CUmodule, Error> {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned();
             Err(Error::Jit { reason, log })
         }
-        status => status.map(|()| module),
+        Err(error) => Err(error),
+        Ok(()) => {
+            let mut function = ptr::null_mut();
+            // SAFETY: the module is loaded in the current context.
+            unsafe { call!(cuModuleGetFunction(&mut function, module, entry.as_ptr()))? };
+            Ok(function)
+        }
     }
 }
 
