@@ -79,9 +79,10 @@ def _split_exponent(x):
     width: tl.constexpr = x.dtype.fp_mantissa_width
     subnormal = x < 2.0 ** (1 - x.dtype.exponent_bias)
     bits = _bits(tl.where(subnormal, x * 2.0**width, x))
-    e = (bits - (0x3F3504F3 if x.dtype == tl.float32 else 0x3FE6A09E667F3BCD)) >> width
-    f = (bits - (e << width)).to(x.dtype, bitcast=True) - 1
-    return (e.to(tl.int32) - tl.where(subnormal, width, 0)).to(x.dtype), f
+    field = (bits - (0x3F3504F3 if x.dtype == tl.float32 else 0x3FE6A09E667F3BCD)) & (-1 << width)
+    # Integer instructions issue at half the rate of a multiply-add, so the exponent is shifted as a float.
+    e = hw.fma(field.to(x.dtype), 2.0**-width, tl.where(subnormal, tl.full((), -width, x.dtype), 0))
+    return e, (bits - field).to(x.dtype, bitcast=True) - 1
 
 
 def _atanh_tail(z):
@@ -105,8 +106,10 @@ def _log1p_reduced(f):
 
 
 def _or_log_limit(x, logarithm):
-    limit = tl.where(x == 0, -float("inf"), tl.where(x < 0, float("nan"), x))
-    return tl.where((x > 0) & (x < float("inf")), logarithm, limit)
+    # Read as unsigned, the bits of negative numbers and of NaN are above those of infinity.
+    unsigned: tl.constexpr = tl.uint32 if x.dtype == tl.float32 else tl.uint64
+    ordinary = x.to(unsigned, bitcast=True) < tl.full((), float("inf"), x.dtype).to(unsigned, bitcast=True)
+    return tl.where(x == 0, -float("inf"), tl.where(ordinary, logarithm, hw.fma(x, float("inf"), float("inf"))))
 
 
 def _log(x):
