@@ -5,7 +5,7 @@ of a block take different jobs.
 """
 
 from warploom import backends, compiler, language, runtime, testing, tools
-from warploom._host import cdiv, constexpr_function, next_power_of_2, set_allocator
+from warploom._host import cdiv, constexpr_function, must_use_result, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
 from warploom._observe import check
 from warploom._replace import replace_triton
@@ -46,6 +46,7 @@ __all__ = [
     "jit",
     "language",
     "multicast",
+    "must_use_result",
     "next_power_of_2",
     "part",
     "pipe",

@@ -23,5 +23,10 @@ def constexpr_function(fn: F) -> F:
     return fn
 
 
+def must_use_result(fn: Any, s: Any = True) -> Any:
+    """Accepted, bare or with a message, and not enforced: a kernel may drop any result."""
+    return must_use_result if isinstance(fn, str) else fn
+
+
 def set_allocator(allocator: Callable[[int, int, int | None], Any]) -> None:
     """Does nothing: Triton needs scratch memory for descriptors made in a kernel, and Warploom needs none."""

@@ -7,6 +7,7 @@ globals of its module to `builtins.__import__`, which can.
 from __future__ import annotations
 
 import builtins
+import importlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,7 @@ TRITON_VERSION = "3.6.0"
 _packages: set[str] = set()
 _folders: set[str] = set()
 _outer_import: Any = None
+_outer_import_module: Any = None
 
 
 class _Alias(ModuleType):
@@ -56,10 +58,12 @@ def replace_triton_under(folder: str) -> None:
 
 
 def _install() -> None:
-    global _outer_import
+    global _outer_import, _outer_import_module
     if _outer_import is None:
         _outer_import = builtins.__import__
         builtins.__import__ = _import
+        _outer_import_module = importlib.import_module
+        importlib.import_module = _import_module
 
 
 def _import(
@@ -77,6 +81,13 @@ def _import(
     )
     _torch_library.adapt(sys.modules.get("torch.library"), _is_replaced)
     return _ALIAS if module is sys.modules["warploom"] else module
+
+
+def _import_module(name: str, package: str | None = None) -> Any:
+    """Libraries ask for Triton's version this way, and choose their imports by the answer."""
+    if not _within(name, ["triton"]) or not _is_replaced(sys._getframe(1).f_globals):
+        return _outer_import_module(name, package)
+    return _ALIAS if name == "triton" else _outer_import_module("warploom" + name.removeprefix("triton"))
 
 
 def _is_replaced(importer: Mapping[str, Any]) -> bool:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from warploom import _native
+from warploom._report import Benchmark, Mark, perf_report
 
-__all__ = ["do_bench", "do_bench_cudagraph"]
+__all__ = ["Benchmark", "Mark", "do_bench", "do_bench_cudagraph", "perf_report"]
 
 # More than any card's L2 cache.
 FLUSH_BYTES = 256 << 20

@@ -16,6 +16,9 @@ mod number;
 mod parse;
 mod prelude;
 mod syntax;
+mod threads;
+
+use std::sync::Arc;
 
 use warploom_ir::{DType, Elem, Function, Padding, Shape};
 
@@ -24,6 +27,7 @@ pub use definition::{Annotation, Definition, Parameter};
 pub use error::Error;
 pub use module::Module;
 pub use names::{Builtin, Namespace};
+pub use threads::{Form, Item, ThreadArgument};
 
 /// What a kernel is compiled for, for one of its parameters.
 ///
@@ -46,6 +50,9 @@ pub enum Argument {
         ragged: bool,
     },
     Tuple(Vec<Argument>),
+    Thread(ThreadArgument),
+    /// The names of a named tuple's fields, and the tuple.
+    Named(Arc<[String]>, Box<Argument>),
 }
 
 /// What a kernel can learn about its launch at compile time.

@@ -80,6 +80,13 @@ impl<'a, 'py> Converter<'a, 'py> {
                 items.iter().try_for_each(|item| self.push(rule, &item))?;
                 self.depth -= 1;
                 self.call.tuple(items.len());
+                if !value.is_exact_instance_of::<PyTuple>()
+                    && let Some(fields) = value.getattr_opt(intern!(value.py(), "_fields"))?
+                    && let Ok(fields) = fields.extract::<Vec<String>>()
+                    && fields.len() == items.len()
+                {
+                    self.call.name_fields(fields);
+                }
             }
             Kind::Int => self.call.int(rule, integer(rule, value)?)?,
             Kind::Float => self.call.float(rule, value.extract()?)?,

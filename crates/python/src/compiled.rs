@@ -196,6 +196,7 @@ fn admits(compiled: &Argument, given: &Argument) -> bool {
         (Argument::Tuple(items), Argument::Tuple(given)) => {
             items.len() == given.len() && items.iter().zip(given).all(|(item, given)| admits(item, given))
         }
+        (Argument::Named(fields, tuple), Argument::Named(names, given)) => fields == names && admits(tuple, given),
         _ => compiled == given,
     }
 }

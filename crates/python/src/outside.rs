@@ -61,7 +61,7 @@ impl Outside {
 
 fn places(jit_function: &Bound<'_, PyAny>) -> PyResult<Vec<Place>> {
     let py = jit_function.py();
-    let source: String = jit_function.getattr(intern!(py, "src"))?.extract()?;
+    let source: String = jit_function.getattr(intern!(py, "_text"))?.extract()?;
     let function = jit_function.getattr(intern!(py, "fn"))?;
     let globals = function.getattr(intern!(py, "__globals__"))?.cast_into::<PyDict>()?;
     let mut places = Vec::new();

@@ -22,7 +22,7 @@ const NESTING: u32 = 32;
 /// The parsed form of a `JITFunction`. It does not keep the function alive, so that the function can own it.
 pub fn definition(jit_function: &Bound<'_, PyAny>) -> PyResult<Definition> {
     let py = jit_function.py();
-    let (source, key) = (jit_function.getattr(intern!(py, "src"))?, intern!(py, "_parsed"));
+    let (source, key) = (jit_function.getattr(intern!(py, "_text"))?, intern!(py, "_parsed"));
     if let Some(parsed) = jit_function.getattr(intern!(py, "__dict__"))?.cast::<PyDict>()?.get_item(key)?
         && let Ok(parsed) = parsed.cast::<Parsed>()
         && parsed.get().source.is(&source)
@@ -44,7 +44,7 @@ pub fn constant(object: &Bound<'_, PyAny>) -> PyResult<Constant> {
     convert(object, 0)
 }
 
-/// A function's definition, for as long as its `src` is this string.
+/// A function's definition, for as long as its text is this string.
 #[pyclass(frozen, module = "warploom._native")]
 struct Parsed {
     source: Py<PyAny>,

@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use warploom::Options;
 use warploom::binding::Rule;
-use warploom_front::Definition;
+use warploom_front::{Annotation, Constant, Definition};
+use warploom_ir::{Elem, Tile};
+
+use crate::resolve;
 
 /// One value for each parameter.
 pub type Values<'py> = SmallVec<[Option<Bound<'py, PyAny>>; 32]>;
@@ -54,7 +57,22 @@ impl Signature {
         let names: Vec<Bound<'_, PyString>> = rules.iter().map(|rule| PyString::intern(py, &rule.name)).collect();
         let opaque = jit_function.getattr("do_not_specialize")?;
         let unaligned = jit_function.getattr("do_not_specialize_on_alignment")?;
+        let annotations = jit_function.getattr("fn")?.getattr("__annotations__")?.cast_into::<PyDict>()?;
         for (index, (rule, name)) in rules.iter_mut().zip(&names).enumerate() {
+            // The front end read only the annotation's text, which may be an alias.
+            if rule.annotation == Annotation::None
+                && let Some(annotation) = annotations.get_item(name)?
+            {
+                match resolve::constant(&annotation) {
+                    Ok(Constant::Builtin(class)) if class.name() == "constexpr" => {
+                        rule.annotation = Annotation::Constexpr;
+                    }
+                    Ok(Constant::Type(Tile { elem: Elem::Num(dtype), .. })) => {
+                        rule.annotation = Annotation::Scalar(dtype);
+                    }
+                    _ => {}
+                }
+            }
             let listed = |list: &Bound<'_, PyAny>| PyResult::Ok(list.contains(name)? || list.contains(index)?);
             rule.fold_one = !listed(&opaque)?;
             rule.align = rule.fold_one && !listed(&unaligned)?;

@@ -169,6 +169,12 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Names the fields of the last argument, which is a tuple.
+    pub fn name_fields(&mut self, fields: Vec<String>) {
+        let named = self.arguments.pop().map(|tuple| Argument::Named(fields.into(), tuple.into()));
+        self.arguments.extend(named);
+    }
+
     #[inline]
     fn value(&mut self, elem: Elem, divisor: u32, bits: u64) {
         self.arguments.push(Argument::Value { elem, divisor });

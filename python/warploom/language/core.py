@@ -2,7 +2,13 @@
 
 from typing import Any
 
+from warploom._unsupported import Unsupported
 from warploom.language import _control, _memory, _tiles, _types
+
+
+def _aggregate(cls: type) -> Any:
+    """Libraries define such classes as they are imported, so only using one is an error."""
+    return Unsupported(f"aggregates, such as `{cls.__name__}`", "Pass a tuple instead")
 
 
 def __getattr__(name: str) -> Any:

@@ -82,7 +82,7 @@ class JITFunction(Dispatcher, KernelInterface[T]):
             raise TypeError(f"@jit needs a function, not {fn!r}")
         code = fn.__code__
         self.fn: FunctionType = fn
-        self.src, self.src_line = source_of(fn)
+        self._text, self.src_line = source_of(fn)
         self.src_path = code.co_filename
         self.arg_names = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
         positional = reversed(self.arg_names[: code.co_argcount])
@@ -124,6 +124,18 @@ class JITFunction(Dispatcher, KernelInterface[T]):
         ]
 
     @property
+    def src(self) -> str:
+        """The source from `def` on, without the indentation that the file gives it. Code generators edit it."""
+        import textwrap
+
+        return textwrap.dedent(self._text)
+
+    @src.setter
+    def src(self, text: str) -> None:
+        self._text = text
+        self._forget()
+
+    @property
     def cache_key(self) -> str:
         """A digest of the source, and of the helpers and constants that it refers to."""
         return fingerprint(self)
@@ -135,7 +147,6 @@ class JITFunction(Dispatcher, KernelInterface[T]):
     def _unsafe_update_src(self, new_src: str) -> None:
         """Replaces the source, as code generators do. Kernels that have already compiled it in keep the old one."""
         self.src = new_src
-        self._forget()
 
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         """Has `hook` called with the arguments of every launch, before it."""

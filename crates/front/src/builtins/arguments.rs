@@ -103,7 +103,7 @@ impl Builder {
     /// `x.reshape(4, 8)` and `x.reshape((4, 8))` work.
     pub fn list(&self, arg: &Arg) -> Vec<Arg> {
         let items = match arg.val.items() {
-            [Val::Tuple(inner)] => inner,
+            [inner @ (Val::Tuple(_) | Val::Named(..))] => inner.items(),
             items => items,
         };
         items.iter().map(|item| Arg { val: item.clone(), span: arg.span }).collect()

@@ -118,7 +118,7 @@ fn is_instance(b: &Builder, value: &Val, class: &Val, classes: &Arg) -> Fallible
         ("pointer_type", Val::Const(Constant::Type(tile))) => tile.is_scalar() && matches!(tile.elem, Elem::Ptr(_)),
         ("block_type", Val::Const(Constant::Type(tile))) => !tile.is_scalar(),
         ("tensor", Val::Tile(_))
-        | ("tuple" | "list", Val::Tuple(_))
+        | ("tuple" | "list", Val::Tuple(_) | Val::Named(..))
         | ("dtype", Val::Const(Constant::Type(_) | Constant::ForeignType(_)))
         | ("int", Val::Const(Constant::Int(_)))
         | ("int" | "bool", Val::Const(Constant::Bool(_)))

@@ -10,6 +10,7 @@ use crate::constant::{DTYPES, FOREIGN_DTYPES};
 use crate::error::Fallible;
 use crate::number::{exponent_bias, integer_range, mantissa_bits};
 use crate::syntax::Extent;
+use crate::threads::{component, group};
 use crate::{Constant, Namespace};
 
 /// The functions of the language that can also be called as methods of their first argument.
@@ -45,6 +46,7 @@ impl Builder {
             Val::Window(_) => {
                 mistake.suggest(name, natives(window::DESCRIPTOR).chain(["dtype", "shape", "block_shape"]))
             }
+            Val::Named(fields, _) => mistake.suggest(name, fields.iter().cloned()),
             Val::Pipe(_) => mistake.advise("a pipe has `push` and `pop`, and a `for` can run over it"),
             Val::Const(Constant::Type(_)) => mistake.suggest(name, ["element_ty", "primitive_bitwidth", "is_floating"]),
             _ => mistake,
@@ -63,6 +65,7 @@ impl Builder {
                 None if name == "value" => Some(of.clone()),
                 found => found.map(Val::from),
             },
+            Val::Named(fields, _) => fields.iter().position(|field| field == name).map(|at| of.items()[at].clone()),
             // What a `constexpr` wraps.
             Val::Const(_) | Val::Tuple(_) if name == "value" => Some(of.clone()),
             Val::Const(Constant::Type(tile)) => type_attribute(tile, name),
@@ -93,6 +96,10 @@ impl Builder {
                     method(Namespace::LANGUAGE.get(name).filter(|_| matches!(name, "advance" | "load" | "store")))
                 }
             }),
+            Val::Array(array) => self.array_attribute(array, name)?,
+            Val::Vector(vector) if name == "dtype" => Some(Val::of(vector.item.dtype)),
+            Val::Vector(vector) => component(name).and_then(|index| vector.rows().get(index as usize).cloned()),
+            Val::Const(Constant::Builtin(builtin)) => group::coordinate(self, builtin.name(), name)?,
             Val::Pipe(_) => method(builtins::find(roles::PIPE, name)),
             Val::Tuple(_) if name == "values" => Some(of.clone()),
             _ => None,

@@ -1,5 +1,7 @@
 //! Calls: matching arguments to parameters, and running builtins, helpers and the host's functions.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use warploom_ir::{DType, FileId, Span, Value};
 
@@ -36,10 +38,21 @@ impl Builder {
     }
 
     pub fn call(&mut self, callee: &Val, mut positional: Vec<Arg>, keywords: Keywords<'_>) -> Fallible<Val> {
+        if self.frame.threads && keywords.is_empty() && let Some(result) = self.thread_call(callee, &positional)? {
+            return Ok(result);
+        }
         match callee {
             Val::Const(Constant::Builtin(builtin)) => self.call_native(builtin.0, positional, keywords),
             Val::Const(Constant::Function(definition)) => self.call_function(definition, positional, keywords),
-            Val::Const(Constant::Object(object)) => self.call_host(&**object, &positional, &keywords),
+            Val::Const(Constant::Object(object)) => {
+                let mut arguments = positional.iter().chain(keywords.iter().map(|(_, arg)| arg));
+                if arguments.any(|arg| arg.val.to_constant().is_none())
+                    && let Ok(Some(Constant::Tuple(fields))) = object.resolve("_fields")
+                {
+                    return self.named_tuple(callee, &fields, positional, keywords);
+                }
+                self.call_host(&**object, &positional, &keywords)
+            }
             Val::Method(method) => {
                 positional.insert(0, self.arg(method.1.clone()));
                 self.call(&Val::Const(method.0.clone()), positional, keywords)
@@ -90,9 +103,17 @@ impl Builder {
 
         let call = self.span;
         let file = if callee.in_prelude { FileId::default() } else { self.function.sources.add(callee.source()) };
-        let caller = std::mem::replace(&mut self.frame, Frame::new(callee, file, call));
+        let frame = Frame::new(callee, file, call);
+        let enters_threads = frame.threads && !self.context.threads;
+        if enters_threads && callee.in_prelude {
+            self.require_threads(&format!("`wl.{}`", syntax.name))?;
+        }
+        let caller = std::mem::replace(&mut self.frame, frame);
         self.context.calls += 1;
-        let result = self.run_body(callee, args);
+        let result = match enters_threads {
+            true => self.in_each_thread(&mut args, |this, args| this.run_body(callee, args)),
+            false => self.run_body(callee, &mut args),
+        };
         self.context.calls -= 1;
         (self.frame, self.span) = (caller, call);
         match (result, narrow) {
@@ -106,9 +127,12 @@ impl Builder {
         }
     }
 
-    fn run_body(&mut self, callee: &Definition, args: SmallVec<[Option<Arg>; 10]>) -> Fallible<Val> {
+    fn run_body(&mut self, callee: &Definition, args: &mut [Option<Arg>]) -> Fallible<Val> {
         let declared = callee.parameters().iter().zip(&callee.syntax.defaults);
-        let values = args.into_iter().zip(declared).map(|(arg, (parameter, default))| match (arg, default) {
+        let values = args.iter_mut().zip(declared).map(|(arg, (parameter, default))| match (arg.take(), default) {
+            (Some(arg), _) if let (true, crate::Annotation::Scalar(dtype)) = (self.frame.threads, parameter.annotation) => {
+                self.number_as(&arg.val, dtype).map(Val::from)
+            }
             (Some(arg), _) => Ok(arg.val),
             (None, Some(default)) => self.default(&parameter.name, default),
             (None, None) => Ok(Val::NONE),
@@ -147,6 +171,33 @@ impl Builder {
             arg.val = self.adopt(&arg.val, &tile)?.into();
         }
         Ok(Some(common).filter(|dtype| dtype.is_float()))
+    }
+
+    /// An instance of one of the host's named tuples. The host could not hold its run-time values.
+    fn named_tuple(
+        &mut self,
+        class: &Val,
+        fields: &[Constant],
+        positional: Vec<Arg>,
+        keywords: Keywords<'_>,
+    ) -> Fallible<Val> {
+        let fields: Arc<[String]> = fields.iter().map(Constant::to_string).collect();
+        let (name, defaults) = (self.attribute(class, "__name__")?, self.attribute(class, "_field_defaults")?);
+        let name = self.show(&name);
+        let mut parameters = SmallVec::new();
+        for field in fields.iter() {
+            let optional = self.call_method(&defaults, "__contains__", &Val::of(&**field))?;
+            parameters.push((&**field, self.truth(&optional)?));
+        }
+        let signature = Signature { function: &name, parameters, positional: fields.len(), variadic: false };
+        let mut items = Vec::new();
+        for (arg, field) in self.bind(&signature, positional, keywords)?.into_iter().zip(fields.iter()) {
+            items.push(match arg {
+                Some(arg) => arg.val,
+                None => self.call_method(&defaults, "__getitem__", &Val::of(&**field))?,
+            });
+        }
+        Ok(Val::Named(fields.clone(), self.tuple(items)?.into()))
     }
 
     fn call_host(&mut self, object: &dyn Object, positional: &[Arg], keywords: &Keywords<'_>) -> Fallible<Val> {

@@ -17,11 +17,11 @@ impl Builder {
         self.step()?;
         let value = match &expr.kind {
             ExprKind::Literal(constant) => return Ok(Val::Const(constant.clone())),
-            ExprKind::Name(name) => return self.lookup(*name),
+            ExprKind::Name(name) => self.lookup(*name)?,
             _ => limits::with_stack(|| self.compound(expr))?,
         };
         self.blame(expr.at);
-        Ok(value)
+        if self.frame.threads { self.adopt_vector(value) } else { Ok(value) }
     }
 
     pub(super) fn argument(&mut self, expr: &Expr) -> Fallible<Arg> {
@@ -61,14 +61,15 @@ impl Builder {
             ExprKind::Unary(prefix, operand) => {
                 let operand = self.eval(operand)?;
                 self.blame(expr.at);
-                self.unary(*prefix, &operand)
+                self.prefixed(*prefix, &operand)
             }
             ExprKind::Binary(op, operands) => {
                 let (a, b) = (self.eval(&operands[0])?, self.eval(&operands[1])?);
                 self.blame(expr.at);
-                self.binary(*op, &a, &b)
+                self.operate(*op, &a, &b)
             }
             ExprKind::Compare(first, links) => self.chain(expr, first, links),
+            ExprKind::Logic(op, operands) if self.frame.threads => self.short_circuit(*op, operands),
             ExprKind::Logic(op, operands) => self.logic(expr, *op, operands),
             ExprKind::Conditional(parts) => {
                 let [test, then, otherwise] = &**parts;
@@ -101,6 +102,10 @@ impl Builder {
                 let mut text = String::new();
                 for piece in pieces {
                     let piece = self.eval(piece)?;
+                    if self.frame.threads && !piece.leaves().is_empty() {
+                        let mistake = self.error("an f-string is made at compile time, and this is a run-time value");
+                        return Err(mistake.advise("pass it to `print` or `wl.printf` as an argument"));
+                    }
                     text += &self.show(&piece);
                     self.check_string(text.len())?;
                 }
@@ -120,7 +125,7 @@ impl Builder {
             let right = self.eval(right)?;
             self.blame(whole.at);
             let holds = match *comparison {
-                Comparison::Order(op) => self.compare(op, &left, &right)?,
+                Comparison::Order(op) => self.ordered(op, &left, &right)?,
                 Comparison::Is { negated } => Val::of((left == right) != negated),
                 Comparison::In { negated } => Val::of(self.contains(&right, &left)? != negated),
             };
@@ -193,8 +198,9 @@ impl Builder {
     /// The items of a tuple, or of a range with constant bounds.
     pub fn sequence(&self, value: &Val) -> Fallible<Vec<Val>> {
         match value {
-            Val::Tuple(items) => Ok(items.to_vec()),
+            Val::Tuple(_) | Val::Named(..) => Ok(value.items().to_vec()),
             Val::Range(range) => self.unroll(range),
+            Val::Vector(vector) => Ok(vector.rows()),
             Val::Const(Constant::Object(object)) if let Some(items) = object.items() => {
                 Ok(items.into_iter().map(Val::from).collect())
             }
@@ -220,6 +226,9 @@ impl Builder {
     }
 
     fn index(&mut self, of: &Val, index: &Arg) -> Fallible<Val> {
+        if self.context.threads && let Some(part) = self.thread_index(of, index)? {
+            return Ok(part);
+        }
         match (of, &index.val) {
             (Val::Tile(tile), _) => {
                 let from = self.shape(*tile);
@@ -241,6 +250,7 @@ impl Builder {
                 shape.extend(axes);
                 Ok(self.reshape(*tile, shape)?.into())
             }
+            (Val::Named(_, tuple), _) => self.index(tuple, index),
             (Val::Tuple(items), Val::Slice(parts)) => {
                 let bound = |part: &Val| self.optional(&self.arg(part.clone()), Self::int);
                 let (count, step) = (items.len() as i128, bound(&parts[2])?.unwrap_or(1));

@@ -8,17 +8,20 @@ mod attribute;
 mod branch;
 mod call;
 mod convert;
+mod exits;
 mod expr;
 mod fold;
 mod frame;
 mod loops;
 mod roles;
+mod scalar;
 mod stmt;
+mod threads;
 mod value;
 
 use std::cell::Cell;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::{DType, Elem, Function, Inst, Op, Param, Shape, Span, Tile, Type, Value};
 
 pub use self::call::Arg;
@@ -28,7 +31,7 @@ use self::roles::Team;
 pub use self::value::{Range, Val, Window, WindowKind};
 use crate::error::{Fallible, Mistake};
 use crate::syntax::{Expr, Extent};
-use crate::{Argument, Constant, Definition, Error, Options, limits};
+use crate::{Argument, Constant, Definition, Error, Options, ThreadArgument, limits};
 
 pub fn kernel(definition: &Definition, arguments: &[Argument], options: &Options) -> Result<Function, Error> {
     let mut builder = Builder::new(definition, options.clone());
@@ -55,6 +58,10 @@ pub struct Builder {
     pub context: Context,
     /// What is known of each of the function's pipes.
     pub pipes: Vec<PipeUse>,
+    /// What `wl.tid()` gives, in a launch by `wl.launch`.
+    pub tid: Option<Val>,
+    /// Sums and products of the sizes of the block and the grid. A loop with such a step counts up.
+    pub positive: FxHashSet<Value>,
     frame: Frame,
     /// The roles that the block being built has declared and not yet built.
     team: Option<Team>,
@@ -72,6 +79,12 @@ pub struct Context {
     pub in_turn: bool,
     /// Whether each element of a tile takes its own way through a branch, as in `map_elementwise`.
     pub per_element: bool,
+    /// Whether each thread runs this code for itself.
+    pub threads: bool,
+    /// The warps of one copy of the role.
+    warps: Option<u32>,
+    /// How many copies of this code the unrolling of thread-level loops has made.
+    copies: Option<usize>,
     blocks: u32,
     calls: u32,
 }
@@ -89,6 +102,8 @@ impl Builder {
             context: Context::default(),
             pipes: Vec::new(),
             frame,
+            tid: None,
+            positive: FxHashSet::default(),
             team: None,
             splats: FxHashMap::default(),
             steps: Cell::new(0),
@@ -98,6 +113,10 @@ impl Builder {
     fn kernel(&mut self, definition: &Definition, arguments: &[Argument]) -> Fallible<()> {
         let syntax = &*definition.syntax;
         let (name, count) = (&syntax.name, syntax.parameters.len());
+        let (arguments, domain) = match arguments {
+            [own @ .., Argument::Thread(domain @ ThreadArgument::Domain(_))] => (own, Some(*domain)),
+            _ => (arguments, None),
+        };
         if arguments.len() > count {
             return Err(self.error(format!("`{name}` has {count} parameters, but got {} arguments", arguments.len())));
         }
@@ -110,8 +129,12 @@ impl Builder {
             });
         }
         self.frame.locals.iter_mut().zip(values).for_each(|(local, value)| *local = Local::Bound(value));
-        self.run(&syntax.body)?;
-        self.build_team()?;
+        if self.frame.threads {
+            self.thread_kernel(&syntax.body, domain)?;
+        } else {
+            self.run(&syntax.body)?;
+            self.build_team()?;
+        }
         self.function.body.insts = std::mem::take(&mut self.insts);
         Ok(())
     }
@@ -130,6 +153,8 @@ impl Builder {
                 let strides = axes.map(|i| self.param(format!("{name}.strides[{i}]"), DType::I64.into(), 1)).collect();
                 self.descriptor(base, shape, strides, block.clone(), *padding)?
             }
+            Argument::Named(fields, tuple) => Val::Named(fields.clone(), self.parameter(name, tuple)?.into()),
+            Argument::Thread(argument) => self.thread_parameter(name, *argument),
             Argument::Tuple(items) => {
                 let items = items.iter().enumerate().map(|(i, item)| self.parameter(&format!("{name}[{i}]"), item));
                 Val::Tuple(items.collect::<Fallible<_>>()?)
