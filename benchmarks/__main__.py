@@ -1,6 +1,6 @@
 """Measures Warploom against its peers, and prints the results as Markdown.
 
-    python -m benchmarks [gemm] [rows] [compile] [launch] [--json FILE]
+    python -m benchmarks [gemm] [plain] [rows] [liger] [compile] [first] [tuning] [launch] [--json FILE]
 
 Without a GPU it only rehearses, on the simulator and with tiny shapes; compile times are real even then.
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import statistics
 import sys
 import traceback
 from pathlib import Path
@@ -18,10 +19,10 @@ import torch
 import triton
 
 import warploom
-from benchmarks import compile_time, gemm, launch_time, rows
+from benchmarks import cold_start, compile_time, gemm, launch_time, liger, plain, rows
 from benchmarks.method import GPU, Result
 
-GROUPS = ["gemm", "rows", "compile", "launch"]
+GROUPS = ["gemm", "plain", "rows", "liger", "compile", "first", "tuning", "launch"]
 
 
 def main() -> int:
@@ -43,8 +44,12 @@ def main() -> int:
 
     cases = {
         "gemm": gemm.cases([gemm.EXAMPLE, *(gemm.SWEEP if arguments.sweep else []), *arguments.tiles]),
+        "plain": plain.cases(),
         "rows": rows.cases(),
+        "liger": liger.cases(),
         "compile": compile_time.cases(),
+        "first": cold_start.first_result_cases(),
+        "tuning": cold_start.tuning_cases(),
         "launch": launch_time.cases(),
     }
     card = torch.cuda.get_device_name() if GPU else "No GPU: a rehearsal on the simulator"
@@ -67,6 +72,8 @@ def main() -> int:
     print("| Case | Unit | Warploom | Peer | Peer's figure | Warploom / peer | Configurations |")
     print("|---|---|---|---|---|---|---|")
     print("\n".join([row(*result) for result in results] + [f"| {name} | | failed | | | | |" for name in failures]))
+    if ratios := [result.ours / result.theirs for name, result in results if name in cases["liger"]]:
+        print(f"\nLiger: geometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}.")
     if arguments.json:
         records = [{"case": name, **dataclasses.asdict(result)} for name, result in results]
         report = {"card": card, "versions": versions, "results": records, "failed": failures}
