@@ -4,6 +4,8 @@ The host API is Triton's, and so is the language in `warploom.language`. Roles a
 of a block take different jobs.
 """
 
+from typing import TYPE_CHECKING
+
 from warploom import backends, compiler, language, runtime, testing, tools
 from warploom._host import cdiv, constexpr_function, must_use_result, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
@@ -62,3 +64,15 @@ __all__ = [
     "turn",
     "wait",
 ]
+
+if TYPE_CHECKING:
+    from warploom import ops as ops
+else:
+
+    def __getattr__(name: str) -> object:
+        # The library needs PyTorch, which is optional and takes seconds to import.
+        if name == "ops":
+            import warploom.ops
+
+            return warploom.ops
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
