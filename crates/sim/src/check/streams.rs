@@ -34,6 +34,8 @@ pub(super) struct Queue {
     pub time: u32,
     /// Up to when any lane has waited.
     pub finished: u32,
+    /// Whether any was issued since an mbarrier was last told to track it.
+    has_new_work: bool,
     /// The lanes that have ever issued any.
     busy: Mask,
     /// The time of each group and the lanes that have yet to wait for it, oldest first.
@@ -54,7 +56,7 @@ impl Checker<'_> {
 
     fn issue_as(&mut self, stream: Stream, lanes: Mask, manner: Manner) -> Visit<'_> {
         let queue = self.queue(stream);
-        queue.busy |= lanes;
+        (queue.busy, queue.has_new_work) = (queue.busy | lanes, true);
         let (agent, time) = (queue.agent, queue.time);
         self.visit_as(agent, time, manner)
     }
@@ -96,14 +98,15 @@ impl Checker<'_> {
     /// That a lane's `cp.async` copies so far have finished.
     pub(super) fn copies_so_far(&mut self, lane: usize) -> Fact {
         let queue = self.queue(Stream::Copies);
-        queue.time += 1;
+        // The lanes of one instruction get one time, so that their facts merge into one about the whole warp.
+        queue.time += u32::from(std::mem::take(&mut queue.has_new_work));
         Fact { agent: queue.index, time: queue.time - 1, lanes: 1 << lane | !queue.busy }
     }
 
     pub(super) fn queue(&mut self, stream: Stream) -> &mut Queue {
         if self.warp().queues[stream as usize].is_none() {
             let (agent, index) = self.launch.enlist(self.cluster, self.position, Some(stream));
-            let queue = Queue { agent, index, time: 1, finished: 0, busy: 0, groups: Vec::new() };
+            let queue = Queue { agent, index, time: 1, finished: 0, has_new_work: false, busy: 0, groups: Vec::new() };
             return self.warp().queues[stream as usize].insert(queue);
         }
         self.warp().queues[stream as usize].as_mut().expect("it was just found")

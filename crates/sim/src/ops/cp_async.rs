@@ -134,20 +134,26 @@ pub(super) fn wait(keep: Option<u32>) -> Action {
 pub(super) fn arrive(dec: &mut Decoder, noinc: bool, mbar: Address) -> Decoded<Action> {
     let mbar = dec.pointer(mbar)?;
     Ok(Action::effect(move |cx, lanes| {
+        let (addresses, mut rest) = (mbar.all(&cx.warp.regs), lanes);
         cx.for_each_lane(lanes, |cx, lane| {
-            let place = cx.shared_place(Space::Shared, mbar.get(&cx.warp.regs, lane))?;
+            // The first arrival on a barrier finishes the copies for those that follow it, in one pass over the queue.
+            let team = each(rest).filter(|&other| addresses[other] == addresses[lane]).fold(0, |team, l| team | 1 << l);
+            rest &= !team;
+            let place = cx.shared_place(Space::Shared, addresses[lane])?;
             if !noinc {
                 mbarrier::expect_arrival(cx.block(), place.offset)?;
             }
             let issued = copies(cx).issued;
-            mbarrier::send(cx, lane, place, Delivery::ArrivalAfterCopies(issued))
+            mbarrier::send(cx, lane, place, Delivery::ArrivalAfterCopies(team, issued))
         })
     }))
 }
 
-pub(super) fn finish_before(block: &mut Block, warp: usize, lane: usize, number: u64) {
-    let groups = &mut block.warps[warp].copies.groups;
-    groups.take_if(|issuer, copy| issuer == lane && copy.number < number).for_each(PendingCopy::finish);
+pub(super) fn finish_before(block: &mut Block, warp: usize, lanes: Mask, number: u64) {
+    if lanes != 0 {
+        let groups = &mut block.warps[warp].copies.groups;
+        groups.take_if(|lane, copy| lanes >> lane & 1 != 0 && copy.number < number).for_each(PendingCopy::finish);
+    }
 }
 
 pub(super) fn drain(block: &mut Block) -> bool {

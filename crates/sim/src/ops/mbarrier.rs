@@ -53,8 +53,8 @@ pub(super) enum Delivery {
         offset: u32,
         data: Vec<u8>,
     },
-    /// An arrival, once the issuing thread's `cp.async` copies numbered below this have finished.
-    ArrivalAfterCopies(u64),
+    /// An arrival, once these lanes' `cp.async` copies numbered below this have finished.
+    ArrivalAfterCopies(Mask, u64),
 }
 
 impl State {
@@ -123,7 +123,7 @@ pub(super) fn send(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, deliver
                 let address = SharedPlace { offset: *offset, ..mbar }.address();
                 visit.write(address, data.len() as u64, 1 << lane).map(|()| completion)?
             }
-            Delivery::ArrivalAfterCopies(_) => check.send_copies(lane),
+            Delivery::ArrivalAfterCopies(..) => check.send_copies(lane),
         });
     }
     block.mbarriers.inbound.push(Inbound { mbar: mbar.offset, origin, delivery, completion });
@@ -155,8 +155,8 @@ fn finish(block: &mut Block, Inbound { mbar, origin, delivery, completion }: &In
             block.shared.range(*offset, data.len() as u64)?.copy_from_slice(data);
             (0, data.len() as u32)
         }
-        Delivery::ArrivalAfterCopies(before) => {
-            cp_async::finish_before(block, origin.warp, origin.lane, *before);
+        Delivery::ArrivalAfterCopies(lanes, before) => {
+            cp_async::finish_before(block, origin.warp, *lanes, *before);
             (1, 0)
         }
     };
@@ -169,7 +169,7 @@ fn finish(block: &mut Block, Inbound { mbar, origin, delivery, completion }: &In
 
 /// A write that lands after its block has gone corrupts whichever block has the memory next.
 pub(super) fn check_nothing_inbound(block: &Block) -> Step {
-    match block.mbarriers.inbound.iter().find(|item| !matches!(item.delivery, Delivery::ArrivalAfterCopies(_))) {
+    match block.mbarriers.inbound.iter().find(|item| !matches!(item.delivery, Delivery::ArrivalAfterCopies(..))) {
         Some(item) => fault(FaultKind::Barrier, "a block exited without waiting for this copy into its shared memory")
             .map_err(|stop| stop.at(item.origin)),
         None => Ok(()),
