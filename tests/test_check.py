@@ -1,6 +1,5 @@
 """`wl.check()`: races that a kernel's author plants, and those that deleting one line of our own PTX plants."""
 
-import os
 import re
 import runpy
 import threading
@@ -178,7 +177,7 @@ def is_spare(lines, index):
     return fences_prologue or asks_twice or orders_one_lane
 
 
-@pytest.mark.skipif(os.environ.get("WARPLOOM_TARGET", "sm_90a") != "sm_90a", reason="the spare lines are sm_90a's")
+@pytest.mark.hopper
 def test_the_gemm_needs_each_barrier_wait_and_fence():
     matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "matmul.py"))["matmul"]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from warploom import backends, compiler, language, runtime, testing, tools
 from warploom._host import cdiv, constexpr_function, must_use_result, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
-from warploom._observe import check
+from warploom._observe import check, profile
 from warploom._replace import replace_triton
 from warploom._roles import all_gather, multicast, part, pipe, programs, role, signal, turn, wait
 from warploom.errors import (
@@ -52,6 +52,7 @@ __all__ = [
     "next_power_of_2",
     "part",
     "pipe",
+    "profile",
     "programs",
     "reinterpret",
     "replace_triton",

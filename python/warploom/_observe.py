@@ -18,3 +18,18 @@ def check() -> Iterator[None]:
         yield
     finally:
         _native.end_check()
+
+
+@contextmanager
+def profile() -> Iterator[_native.Profile]:
+    """Counts what each kernel costs that this thread runs on the simulator, within the `with` block.
+
+    `with wl.profile() as p:` gives `p.kernels`, one for each launch, whose `lines` have the same counters. `print(p)`
+    shows them as tables, and `p.save("name.json")` writes them out. Launches on a GPU are not recorded.
+    """
+    recording = _native.Profile()
+    recording._begin()
+    try:
+        yield recording
+    finally:
+        recording._end()

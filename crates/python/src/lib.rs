@@ -28,8 +28,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<compiled::CompiledKernel>()?;
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
-    module.add_function(wrap_pyfunction!(observe::begin_check, module)?)?;
-    module.add_function(wrap_pyfunction!(observe::end_check, module)?)?;
+    observe::register(module)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::load_timings, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::save_timings, module)?)?;

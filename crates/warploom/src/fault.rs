@@ -96,9 +96,14 @@ fn quote(kernel: &CompiledKernel, location: &Location) -> String {
     let Some(SourceLocation { file, line, .. }) = &location.source else {
         return format!(", at line {} of the PTX", location.ptx_line);
     };
-    let mut pieces = kernel.sources.files().filter(|piece| piece.path == *file);
-    match pieces.find_map(|piece| piece.text.lines().nth(line.checked_sub(piece.first_line)? as usize)) {
-        Some(text) => format!(", at {file}:{line}\n    {}", text.trim()),
+    match text_of(kernel, file, *line) {
+        Some(text) => format!(", at {file}:{line}\n    {text}"),
         None => format!(", at {file}:{line}"),
     }
+}
+
+/// A line of the kernel's source, without its indentation.
+pub(crate) fn text_of<'a>(kernel: &'a CompiledKernel, path: &str, line: u32) -> Option<&'a str> {
+    let mut pieces = kernel.sources.files().filter(|piece| piece.path == path);
+    pieces.find_map(|piece| piece.text.lines().nth(line.checked_sub(piece.first_line)? as usize)).map(str::trim)
 }

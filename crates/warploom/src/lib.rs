@@ -40,6 +40,7 @@ mod gpu;
 mod kernel;
 mod launch;
 mod options;
+mod profile;
 mod simulator;
 mod tensor_map;
 mod variants;
@@ -53,8 +54,10 @@ pub use error::{CompilationError, Error, KernelFault, OutOfResources};
 pub use gpu::Usage;
 pub use kernel::Kernel;
 pub use options::Options;
+pub use profile::{KernelProfile, LineProfile, Profile, profile};
 pub use warploom_cuda::Stream;
 pub use warploom_ir::{DType, Padding};
+pub use warploom_sim::Counters;
 
 /// The steps of a launch, for bindings that convert their own language's values. This is not a stable interface.
 #[doc(hidden)]
@@ -66,5 +69,6 @@ pub mod binding {
     pub use crate::device::{DeviceFacts, facts, target};
     pub use crate::error::contain;
     pub use crate::launch::{Launch, launch};
+    pub use crate::profile::Recorder;
     pub use crate::variants::Variants;
 }

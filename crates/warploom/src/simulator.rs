@@ -8,7 +8,7 @@ use warploom_sim::{self as sim, Program, Region, Swizzle};
 
 use crate::error::contain;
 use crate::launch::{Job, Runner};
-use crate::{CompiledKernel, Device, Error, check, fault};
+use crate::{CompiledKernel, Device, Error, check, fault, profile};
 
 pub(crate) struct Simulated<'a> {
     program: &'a Program,
@@ -91,8 +91,15 @@ impl Runner for Simulated<'_> {
             ..sim::Launch::default()
         };
         contain("the simulator", || {
-            // SAFETY: whoever made each tensor vouched for its bytes, and the caller for what else uses them.
-            unsafe { self.program.run(&launch) }.map_err(|fault| fault::explain(job.kernel, &fault))
+            let outcome = if profile::is_profiling() {
+                // SAFETY: whoever made each tensor vouched for its bytes, and the caller for what else uses them.
+                let counted = unsafe { self.program.profile(&launch) };
+                counted.map(|instructions| profile::record(job.kernel, job.launch.grid, &instructions))
+            } else {
+                // SAFETY: as above.
+                unsafe { self.program.run(&launch) }
+            };
+            outcome.map_err(|fault| fault::explain(job.kernel, &fault))
         })
     }
 }

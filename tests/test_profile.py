@@ -1,0 +1,119 @@
+"""`wl.profile()`: the simulator's counters, by launch and by line."""
+
+import json
+
+import pytest
+import torch
+
+import warploom as wl
+import warploom.language as tl
+
+pytestmark = pytest.mark.simulator
+
+COUNTERS = [
+    "instructions",
+    "shared_requests",
+    "shared_wavefronts",
+    "bank_conflicts",
+    "global_requests",
+    "global_sectors",
+    "bytes_read",
+    "bytes_written",
+    "divergent_branches",
+    "flops",
+]
+
+
+@wl.jit
+def gather(x, out, STRIDE: tl.constexpr):
+    i = tl.program_id(0) * 512 + tl.arange(0, 512)
+    values = tl.load(x + i * STRIDE)  # JSON must escape this: "é\	"
+    tl.store(out + i, values * 3)
+
+
+def launch(stride=1, programs=2):
+    gather[(programs,)](torch.ones(512 * programs * stride), torch.zeros(512 * programs), stride)
+
+
+def line_with(kernel, text):
+    (line,) = [line for line in kernel.lines if text in line.text]
+    return line
+
+
+def test_a_strided_load_is_charged_to_its_line():
+    with wl.profile() as p:
+        launch(1)
+        launch(8)
+    dense, strided = p.kernels
+    assert (dense.name, dense.grid) == ("gather", (2, 1, 1))
+    assert [line_with(kernel, "tl.load").global_sectors for kernel in p.kernels] == [128, 1024]
+    assert (strided.bytes_read, strided.bytes_written, strided.flops) == (4096, 4096, 1024)
+    load = line_with(strided, "tl.load")
+    assert (load.path, load.line, load.global_requests) == (__file__, gather.src_line + 2, 32)
+    assert f"test_profile.py:{load.line}: only 12% of the sectors' bytes are used" in str(strided)
+    assert "sectors' bytes" not in str(dense) and str(p) == f"{dense}\n\n{strided}"
+
+
+@pytest.mark.parametrize("checked", [pytest.param(False, marks=pytest.mark.unchecked), True])
+def test_a_product_counts_its_flops_and_the_lines_add_up(checked):
+    @wl.jit
+    def product(a, b, c):
+        i = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        tl.store(c + tl.program_id(0) * 4096 + i, tl.dot(tl.load(a + i), tl.load(b + i)))
+
+    with wl.profile() as p:
+        product[(100,)](*torch.ones(2, 64, 64).half(), torch.zeros(100, 64, 64))
+    (kernel,) = p.kernels
+    assert (kernel.flops, kernel.bytes_written, kernel.divergent_branches) == (100 * 2 * 64**3, 100 * 4 * 4096, 0)
+    assert kernel.shared_wavefronts >= kernel.shared_requests > 0
+    assert sum(kernel.instruction_mix.values()) == kernel.instructions and kernel.instruction_mix["tensor"] > 0
+    for name in COUNTERS:
+        assert sum(getattr(line, name) for line in kernel.lines) == getattr(kernel, name)
+
+
+def test_a_gather_down_one_bank_is_named():
+    @wl.jit
+    def permute(x, index, out):
+        i = tl.arange(0, 1024)
+        picked = tl.gather(tl.load(x + i), tl.load(index + tl.arange(0, 128)), 0)
+        tl.store(out + tl.arange(0, 128), picked)
+
+    x, counting = torch.arange(1024.0), torch.arange(128, dtype=torch.int32)
+    with wl.profile() as p:
+        for index in (counting, counting % 32 * 32):
+            permute[(1,)](x, index, torch.zeros(128))
+    spread, stacked = (line_with(kernel, "tl.gather") for kernel in p.kernels)
+    assert stacked.bank_conflicts - spread.bank_conflicts == 4 * 31
+    assert f":{stacked.line}: " in str(p.kernels[1]) and "-way bank conflicts" in str(p.kernels[1])
+
+
+def test_scopes_nest_and_record_only_launches_that_finish_within_them():
+    with wl.profile() as outer:
+        assert str(outer) == "no kernel ran on the simulator"
+        launch(programs=1)
+        with wl.profile() as inner:
+            launch(programs=2)
+            with pytest.raises(wl.KernelFault):
+                gather[(2,)](torch.ones(4), torch.zeros(1024), 1)
+        launch(programs=3)
+    launch(programs=4)
+    assert [kernel.grid[0] for kernel in outer.kernels] == [1, 2, 3]
+    assert [kernel.grid[0] for kernel in inner.kernels] == [2]
+
+
+def test_json_holds_the_same_numbers(tmp_path):
+    with wl.profile() as p:
+        launch(2)
+    p.save(tmp_path / "profile.json")
+    saved = json.loads((tmp_path / "profile.json").read_text(encoding="utf-8"))
+
+    def fields(item, *names):
+        return {name: getattr(item, name) for name in [*names, *COUNTERS, "instruction_mix"]}
+
+    (kernel,) = p.kernels
+    lines = [fields(line, "path", "line", "text") for line in kernel.lines]
+    assert saved == {"version": 1, "kernels": [fields(kernel, "name") | {"grid": [2, 1, 1], "lines": lines}]}
+    with pytest.raises(ValueError, match=r"must end in \.json"):
+        p.save(tmp_path / "profile.csv")
+    with pytest.raises(OSError):
+        p.save(tmp_path / "missing" / "profile.json")
