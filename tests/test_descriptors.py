@@ -65,3 +65,15 @@ def test_a_program_reads_back_its_own_stores(device):
     transpose_again_and_again[(1,)](TensorDescriptor.from_tensor(first, [32, 32]), second, 3)
     assert torch.equal(first.cpu(), x.T + 3)
     assert torch.equal(second.cpu(), 8 * x + 14)
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_the_last_store_to_a_place_wins(device, unrolled):
+    @wl.jit
+    def overwrite(desc, UNROLLED: tl.constexpr):
+        for i in tl.static_range(3) if UNROLLED else range(3):
+            desc.store([tl.program_id(0) * 8, 0], tl.full((8, 32), i, tl.int32))
+
+    x = torch.full((16, 32), -1, dtype=torch.int32, device=device)
+    overwrite[(2,)](TensorDescriptor.from_tensor(x, [8, 32]), unrolled)
+    assert torch.equal(x.cpu(), torch.full((16, 32), 2, dtype=torch.int32))

@@ -5,6 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
+from toolkit import HOPPER
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -30,7 +31,7 @@ def by_pointers(a, b, c, M, N, K, a_pitch, b_k, b_n, BM: tl.constexpr, BN: tl.co
     tl.store(c + m * N + n, acc, mask=(m < M) & (n < N))
 
 
-@pytest.mark.parametrize("warps", [2, 4])
+@pytest.mark.parametrize("warps", [2, 4, 8])
 @pytest.mark.parametrize("stages", [1, 2, 4])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_pointer_loads_of_any_number_of_trips(device, transposed, stages, warps):
@@ -42,9 +43,11 @@ def test_pointer_loads_of_any_number_of_trips(device, transposed, stages, warps)
         compiled = by_pointers[(2, 2)](*arguments, num_stages=stages, num_warps=warps)
         assert torch.equal(c.cpu(), a[:, :K].float() @ b[:K].float())
         assert ("cp.async.cg" in compiled.asm["ptx"]) == (stages > 1)
+        assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (stages > 1 and HOPPER)
+        assert (compiled.metadata.num_warps > warps) == (stages > 1 and warps == 8 and HOPPER)
 
 
-def test_an_unaligned_operand_stays_behind(device):
+def test_an_unaligned_operand_is_loaded_element_by_element(device):
     a, b, c = whole_numbers(64, 99), whole_numbers(96, 64, seed=1), torch.zeros(64, 64, device=device)
     ptx = by_pointers[(1, 1)](a.to(device), b.to(device), c, 64, 64, 96, 99, 64, 1, 64, 64, 32).asm["ptx"]
     assert torch.equal(c.cpu(), a[:, :96].float() @ b.float())
@@ -108,17 +111,74 @@ def test_addresses_may_come_from_a_table(device):
     assert torch.equal(out.cpu(), want)
 
 
-def test_a_loop_that_reads_what_it_stored_does_not_load_ahead(device):
+@wl.jit
+def powers(source, target, trips, SAME: tl.constexpr):
+    for i in range(trips):
+        x = tl.load(square(source, i))
+        tl.store(square(source if SAME else target, i + 1), tl.dot(x, x) % 3)
+
+
+@pytest.mark.parametrize("warps", [4, 8])
+@pytest.mark.parametrize("case", ["apart", "overlapping", "same"])
+def test_a_loop_reads_what_it_stored(device, case, warps):
+    x = whole_numbers(5, 64, 64)
+    source = x.to(device, copy=True)
+    target = source.clone() if case == "apart" else source
+    compiled = powers[(1,)](source, target, 4, case == "same", num_warps=warps)
+    want = x.clone() if case == "apart" else x
+    for i in range(4):
+        want[i + 1] = (x[i].float() @ x[i].float()).fmod(3)
+    assert torch.equal(target.cpu(), want)
+    ((_, remark),) = compiled.metadata.loops
+    assert ("a store may change what a load reads" if case == "same" else "loads ahead through 3 stages") in remark
+
+
+@wl.jit
+def wrapping(a, b, c, first, rows, columns, K, pitch, SPECIALIZE: tl.constexpr):
+    m, n = (first + tl.program_id(0) * 64 + tl.arange(0, 64)) % rows, (first + tl.arange(0, 64)) % columns
+    k, acc = tl.arange(0, 32), tl.zeros((64, 64), tl.float32)
+    for done in tl.range(0, K, 32, num_stages=3, warp_specialize=SPECIALIZE):
+        x = tl.load(a + m[:, None] * pitch + (done + k)[None, :])
+        acc = tl.dot(x, tl.load(b + (done + k)[:, None] * pitch + n[None, :]), acc)
+    tl.store(square(c, tl.program_id(0)), acc)
+
+
+@pytest.mark.parametrize("specialize", [False, True])
+@pytest.mark.parametrize(
+    ("first", "columns", "pitch"), [(0, 96, 96), (16, 48, 96), (-32, 96, 96), (0, 96, -96), (0, 96, 0)]
+)
+def test_tiles_that_wrap_around_or_run_backwards_are_not_boxes(device, first, columns, pitch, specialize):
+    memory, c = whole_numbers(2, 1200 * 96), torch.zeros(9 * 64, 64, device=device)
+    a, b = memory.to(device)
+
     @wl.jit
-    def powers(source, target, trips):
-        for i in range(trips):
-            x = tl.load(square(source, i))
-            tl.store(square(target, i + 1), tl.dot(x, x) % 3)
+    def from_the_middle(a, b, c, first, rows, columns, K, pitch, SPECIALIZE: tl.constexpr):
+        wrapping(a + 600 * 96, b + 600 * 96, c, first, rows, columns, K, pitch, SPECIALIZE)
+
+    compiled = from_the_middle[(9,)](a, b, c, first, 500, columns, 96, pitch, specialize, num_stages=1)
+    m, n, k = (first + torch.arange(9 * 64)).fmod(500), (first + torch.arange(64)).fmod(columns), torch.arange(96)
+    x, y = memory[0, 600 * 96 + m[:, None] * pitch + k], memory[1, 600 * 96 + k[:, None] * pitch + n]
+    assert torch.equal(c.cpu(), x.float() @ y.float())
+    assert (compiled.metadata.num_warps > 4) == specialize
+
+
+@pytest.mark.parametrize("overlapping", [False, True])
+def test_a_load_role_never_passes_a_barrier(device, overlapping):
+    @wl.jit
+    def chained(source, target, trips):
+        for tile in range(3):
+            acc = tl.zeros((64, 64), tl.float32)
+            for i in tl.range(trips, warp_specialize=True):
+                acc = tl.dot(tl.load(square(source, tile + i)), tl.load(square(source, 0)), acc)
+            tl.store(square(target, tile + 2), acc % 3)
             tl.debug_barrier()
 
     x = whole_numbers(5, 64, 64)
-    both = x.to(device, copy=True)
-    powers[(1,)](both, both, 4)
-    for i in range(4):
-        x[i + 1] = (x[i].float() @ x[i].float()).fmod(3)
-    assert torch.equal(both.cpu(), x)
+    source = x.to(device, copy=True)
+    target = source if overlapping else source.clone()
+    ((_, remark),) = chained[(1,)](source, target, 2).metadata.loops
+    assert remark.endswith("without a role for its loads: an atomic or a barrier may come before a load")
+    want = x if overlapping else x.clone()
+    for tile in range(3):
+        want[tile + 2] = ((x[tile] + x[tile + 1]).float() @ x[0].float()).fmod(3)
+    assert torch.equal(target.cpu(), want)

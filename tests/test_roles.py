@@ -5,7 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import HOPPER
+from toolkit import HOPPER, SHARED_BYTES
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -18,9 +18,11 @@ def assert_equal(got, want):
     torch.testing.assert_close(got.cpu(), want.to(got.dtype), rtol=0, atol=0)
 
 
-def run_gemm(kernel, device, sizes, tile, *args, grid=None, store=None, dtype=torch.float16, **options):
+def run_gemm(kernel, device, sizes, tile, *args, grid=None, store=None, stages=2, dtype=torch.float16, **options):
     """Checks C = A @ B.T from a kernel that takes (a, b, c, M, N, K, BM, BN, BK, ...)."""
     (M, N, K), (BM, BN, BK) = sizes, tile
+    if stages * (BM + BN) * BK * 2 + 24 * 1024 > SHARED_BYTES:
+        pytest.skip("the target has too little shared memory")
     a, b = whole_numbers(M, K, dtype=dtype), whole_numbers(N, K, dtype=dtype, seed=1)
     c = torch.full((M, N), float("nan"), dtype=dtype, device=device)
     blocks = [(a.to(device), [BM, BK]), (b.to(device), [BN, BK]), (c, store or [BM, BN])]
@@ -50,7 +52,7 @@ def tile_per_block(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.
 @pytest.mark.parametrize("stages", [1, 2, 4])
 @pytest.mark.parametrize("trips", [1, 3, 5])
 def test_a_product_of_any_number_of_trips_and_stages(device, stages, trips):
-    run_gemm(tile_per_block, device, (200, 136, 64 * trips - 8), (128, 128, 64), stages, 8, grid=(2, 2))
+    run_gemm(tile_per_block, device, (200, 136, 64 * trips - 8), (128, 128, 64), stages, 8, grid=(2, 2), stages=stages)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 TARGET = os.environ.get("WARPLOOM_TARGET", "sm_90a")
 HOPPER = TARGET == "sm_90a"
+SHARED_BYTES = 1024 * {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}.get(TARGET, 227)
 PIP_FOLDERS = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
 LAST_RESORTS = ["/usr/local/cuda/bin", "triton/backends/nvidia/bin"]
 

@@ -32,6 +32,12 @@ pub struct Kernel {
     pub barriers: Vec<BarrierInfo>,
     /// The message of each `trap` that an assertion compiled to, by its file and line.
     pub assertions: Vec<Assertion>,
+    /// Pairs of the function's parameters whose memory must not overlap, because loads run ahead of stores.
+    pub apart: Vec<(usize, usize)>,
+    /// The kernel to launch instead if they do.
+    pub overlapping: Option<Box<Kernel>>,
+    /// For each plain loop of loads and dots, its line and a sentence on whether it loads ahead, and why.
+    pub loops: Vec<(u32, String)>,
 }
 
 /// Where a parameter of the entry point comes from.

@@ -6,7 +6,7 @@ use std::path::Path;
 use warploom_ir::{Function, verify};
 
 use crate::error::{Error, Result};
-use crate::unit::Unit;
+use crate::unit::{Ambition, Unit};
 use crate::{Kernel, Options, emit, passes};
 
 macro_rules! pipeline {
@@ -28,6 +28,7 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     remove_dead_code,
     pipeline_loops,
     plan_roles,
+    plan_threads,
     lower_pipes,
     remove_dead_code,
     assign_layouts,
@@ -36,22 +37,30 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     copy_asynchronously,
     await_dots,
     allocate_shared,
+    place_arrays,
     place_barriers,
     budget_registers,
 ];
 
 /// Compiles a function. It never panics.
 pub fn compile(function: Function, options: &Options) -> std::result::Result<Kernel, Error> {
-    let mut options = options.clone();
+    let mut kernel = fit(&function, options, Ambition::FULL)?;
+    if !kernel.apart.is_empty() {
+        kernel.overlapping = Some(Box::new(fit(&function, options, Ambition { apart: false, ..Ambition::FULL })?));
+    }
+    Ok(kernel)
+}
+
+/// The compiler gives up its own roles, and then stages, before it gives up the kernel.
+fn fit(function: &Function, options: &Options, mut ambition: Ambition) -> Result<Kernel> {
     loop {
-        let mut unit = Unit::new(function.clone(), options.clone());
-        match attempt(&mut unit) {
-            // The compiler gives up stages before it gives up the kernel.
-            Err(Error::OutOfResources { .. }) if unit.pipelined => {
-                options.num_stages = unit.f.pipes[unit.f.pipes.len() - 1].stages - 1
+        let mut unit = Unit { ambition, ..Unit::new(function.clone(), options.clone()) };
+        ambition = match (attempt(&mut unit), unit.achieved) {
+            (Err(Error::OutOfResources { .. }), Some(Ambition { roles, stages, apart })) => {
+                Ambition { roles: false, stages: stages - u32::from(!roles), apart }
             }
-            outcome => return outcome,
-        }
+            (outcome, _) => return outcome,
+        };
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use warploom_ir::{Block, Function, Inst, Op, Value};
+use warploom_ir::{Block, Function, Inst, Op, Span, Value};
 use warploom_layout::{Boxes, RegisterLayout, SharedLayout, Space};
 
 use crate::analysis::Strides;
@@ -19,14 +19,22 @@ pub struct Unit {
     /// The tensor maps that the launch encodes, and the descriptor of each.
     pub maps: Vec<(TensorMapPlan, Value)>,
 
-    /// Whether the compiler made pipes of its own. From `pipeline_loops`.
-    pub pipelined: bool,
+    /// The most that `pipeline_loops` may do, and the most that it did.
+    pub ambition: Ambition,
+    pub achieved: Option<Ambition>,
+    /// The parameters that it took not to overlap: one that is read, and one that is written.
+    pub apart: Vec<(Value, Value)>,
+    /// What became of each loop of loads and dots, and why.
+    pub remarks: Vec<(Span, String)>,
 
     /// The warps of the whole block. From `plan_roles`, as are the next two.
     pub warps: u32,
     /// By the argument of each role's block.
     pub roles: FxHashMap<Value, RolePlan>,
     pub pipes: Vec<PipePlan>,
+
+    /// From `plan_threads`.
+    pub threads: crate::ThreadFacts,
 
     pub strides: Strides,
     /// The layout of each tile that lives in registers. A tile with none is index arithmetic.
@@ -42,6 +50,19 @@ pub struct Unit {
 
     /// The registers that each thread starts with, if roles trade them. From `budget_registers`.
     pub registers: Option<u32>,
+}
+
+/// How far plain loops are rewritten.
+#[derive(Clone, Copy)]
+pub struct Ambition {
+    pub roles: bool,
+    pub stages: u32,
+    /// Whether different arguments may be taken not to overlap.
+    pub apart: bool,
+}
+
+impl Ambition {
+    pub const FULL: Self = Self { roles: true, stages: 32, apart: true };
 }
 
 #[derive(Clone)]
@@ -159,9 +180,13 @@ impl Unit {
             options,
             descriptors: FxHashMap::default(),
             maps: Vec::new(),
-            pipelined: false,
+            ambition: Ambition::FULL,
+            apart: Vec::new(),
+            remarks: Vec::new(),
+            achieved: None,
             roles: FxHashMap::default(),
             pipes: Vec::new(),
+            threads: Default::default(),
             strides: Strides::default(),
             layouts: FxHashMap::default(),
             views: FxHashMap::default(),
@@ -170,6 +195,11 @@ impl Unit {
             shared_bytes: 0,
             registers: None,
         }
+    }
+
+    /// Whether the kernel's pipes are the compiler's, and its one role both pushes to and pops from them.
+    pub fn feeds_itself(&self) -> bool {
+        self.achieved.is_some_and(|achieved| !achieved.roles)
     }
 
     pub fn space(&self, value: Value) -> Space {

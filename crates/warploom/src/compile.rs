@@ -33,6 +33,8 @@ pub struct Draft {
 pub struct CompiledKernel {
     pub(crate) name: String,
     pub(crate) code: compiler::Kernel,
+    /// What runs instead when arguments that `code` takes to be apart overlap.
+    pub(crate) overlapping: Option<Box<CompiledKernel>>,
     pub(crate) sources: Sources,
     pub(crate) options: Options,
     target: Target,
@@ -88,7 +90,7 @@ impl Draft {
             max_registers: options.max_registers.map(|count| count.min(255)),
             dump,
         };
-        let code = contain("the compiler", || {
+        let mut code = contain("the compiler", || {
             compile_cached(function, &settings).map_err(|error| match error {
                 compiler::Error::Kernel(diagnostic) => Error::mistake(&diagnostic, &sources, false),
                 compiler::Error::OutOfResources { diagnostic, resource, required, limit } => {
@@ -101,16 +103,19 @@ impl Draft {
         if let Some(folder) = &settings.dump {
             fs::write(folder.join(format!("{name}.ptx")), &code.ptx).map_err(unwritable)?;
         }
-        Ok(CompiledKernel {
-            name,
+        let wrap = |code, overlapping| CompiledKernel {
+            name: name.clone(),
             code,
-            sources,
+            overlapping,
+            sources: sources.clone(),
             options,
             target,
-            params,
+            params: params.clone(),
             simulated: OnceLock::new(),
             loaded: OnceLock::new(),
-        })
+        };
+        let overlapping = code.overlapping.take().map(|code| Box::new(wrap(*code, None)));
+        Ok(wrap(code, overlapping))
     }
 }
 
@@ -122,6 +127,11 @@ impl CompiledKernel {
 
     pub fn ptx(&self) -> &str {
         &self.code.ptx
+    }
+
+    /// For each plain loop of loads and dots, its line and a sentence on whether it loads ahead, and why.
+    pub fn loops(&self) -> &[(u32, String)] {
+        &self.code.loops
     }
 
     /// The architecture, such as `sm_90a`.
@@ -158,7 +168,7 @@ impl CompiledKernel {
         let program = warploom_sim::Program::load(ptx).map_err(|error| Error::Invalid(error.to_string()))?;
         let (name, code, sources) = (self.name.clone(), self.code.clone(), self.sources.clone());
         let (params, simulated, loaded) = (self.params.clone(), program.into(), OnceLock::new());
-        Ok(Self { name, code, sources, params, simulated, loaded, ..*self })
+        Ok(Self { name, code, overlapping: None, sources, params, simulated, loaded, ..*self })
     }
 
     pub(crate) fn writes_param(&self, param: usize) -> bool {

@@ -37,6 +37,8 @@ pub(crate) struct Job<'a, 'b> {
     pub launch: &'a Launch<'a>,
     /// The blocks to start, which are fewer than the programs if the kernel is persistent.
     pub blocks: [u32; 3],
+    /// The shape of each, in threads.
+    pub block: [u32; 3],
 }
 
 /// # Safety
@@ -47,6 +49,7 @@ pub unsafe fn launch(kernel: &CompiledKernel, call: &Call<'_>, launch: &Launch<'
     if launch.grid.contains(&0) {
         return Ok(());
     }
+    let kernel = kernel.overlapping.as_deref().filter(|_| may_overlap(kernel, call)).unwrap_or(kernel);
     check_grid(kernel, launch.grid)?;
     for passed in &call.tensors {
         if !passed.tensor.writable && kernel.writes_param(passed.param) {
@@ -60,6 +63,17 @@ pub unsafe fn launch(kernel: &CompiledKernel, call: &Call<'_>, launch: &Launch<'
             Device::Simulator => run(&simulator::load(kernel)?, kernel, call, launch),
         }
     }
+}
+
+/// Whether two arguments that the kernel takes to be apart may not be. A tensor of unknown extent may be anywhere.
+fn may_overlap(kernel: &CompiledKernel, call: &Call<'_>) -> bool {
+    let span = |param: usize| {
+        let tensor = call.tensors.iter().find(|passed| passed.param == param)?.tensor;
+        (tensor.bytes > 0).then(|| tensor.start..tensor.start + tensor.bytes)
+    };
+    let apart =
+        |&(a, b): &(usize, usize)| span(a).zip(span(b)).is_some_and(|(a, b)| a.end <= b.start || b.end <= a.start);
+    !kernel.code.apart.iter().all(apart)
 }
 
 fn check_grid(kernel: &CompiledKernel, grid: [u64; 3]) -> Result<(), Error> {
@@ -111,5 +125,5 @@ unsafe fn run(
         params.push(bytes.ok_or_else(|| Error::Internal(format!("the launch has no value for {param:?}")))?);
     }
     // SAFETY: the caller's promise, and the parameters follow the compiler's list.
-    unsafe { runner.run(&Job { kernel, call, launch, blocks }, &params) }
+    unsafe { runner.run(&Job { kernel, call, launch, blocks, block: call.block_for(kernel)? }, &params) }
 }

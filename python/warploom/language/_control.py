@@ -16,10 +16,14 @@ def range(
     loop_unroll_factor: int | None = None,
     disallow_acc_multi_buffer: bool = False,
     flatten: bool = False,
-    warp_specialize: bool = False,
+    warp_specialize: bool | None = None,
     disable_licm: bool = False,
 ) -> Tile:
-    """A run-time loop, like Python's `range`. The other arguments are accepted and ignored."""
+    """A run-time loop, like Python's `range`.
+
+    `num_stages` replaces the launch's for this loop. `warp_specialize` gives the loop's loads warps of their own
+    wherever that is sound, or forbids it; left out, the compiler decides. The other arguments are ignored.
+    """
 
 
 @builtin
@@ -35,6 +39,11 @@ def condition(arg1: Tile, disable_licm: bool = False) -> Tile:
 @builtin
 def static_assert(cond: Tile, msg: str = "") -> None:
     """Refuses to compile unless a constant condition holds."""
+
+
+@builtin
+def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
+    """Prints a line for each element of each argument when the kernel runs, with its program and its position."""
 
 
 @builtin

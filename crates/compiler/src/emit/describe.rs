@@ -1,6 +1,8 @@
 //! What a launch, and a report of a fault, need to know about the emitted kernel.
 
-use warploom_ir::{Block, Function, LoopKind, Op, Span};
+use std::collections::BTreeSet;
+
+use warploom_ir::{Block, Function, LoopKind, Op, Span, Value};
 
 use crate::analysis::{pointer_roots, written_roots};
 use crate::unit::{Tickets, Unit};
@@ -45,11 +47,19 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
         }
         _ => {}
     });
+    let index = |root: Value| f.params.iter().position(|param| param.value == root).expect("a root is a parameter");
+    let apart: BTreeSet<_> = unit.apart.iter().map(|&(read, written)| (index(read), index(written))).collect();
+    let loops: BTreeSet<_> =
+        unit.remarks.iter().filter_map(|(span, remark)| Some((line(*span)?.1, remark.clone()))).collect();
     Kernel {
+        apart: apart.into_iter().collect(),
+        overlapping: None,
+        loops: loops.into_iter().collect(),
         entry: entry_name(&f.name),
         ptx,
         params,
-        threads: 32 * unit.warps,
+        threads: if unit.threads.open { 32 } else { 32 * unit.warps },
+        thread_code: unit.threads.clone(),
         shared_bytes: unit.shared_bytes,
         cluster: unit.options.cluster,
         persistent: is_persistent(f),

@@ -168,7 +168,7 @@ impl Allocator<'_> {
                     let place = self.unit.buffers.get_mut(&buffer).expect("the buffer was placed");
                     *place = place.start.saturating_add(range.start)..place.end.saturating_add(range.start);
                 }
-                assert!(!self.unit.pipelined || range.start == 0, "borrowed pipes are placed from zero");
+                assert!(!self.unit.feeds_itself() || range.start == 0, "borrowed pipes are placed from zero");
                 taken.push(range);
             }
         }

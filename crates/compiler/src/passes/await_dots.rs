@@ -149,7 +149,7 @@ impl Awaiter<'_> {
                 }
                 _ if inst.any(&is_claim) => {
                     // A role that feeds itself is about to refill the slot of the trip before.
-                    queue.await_last(|product| self.unit.pipelined && product.from_earlier_trip, span, out);
+                    queue.await_last(|product| self.unit.feeds_itself() && product.from_earlier_trip, span, out);
                     self.free_slots(&mut queue, span, out);
                 }
                 _ => {}

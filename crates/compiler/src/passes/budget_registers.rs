@@ -14,6 +14,8 @@ use crate::unit::{Unit, is_control};
 const POOL: u32 = 512;
 /// What a role needs beside its tiles, for addresses and counters.
 const OVERHEAD: u32 = 40;
+/// What `cp.async` needs more, since each copy has a pointer and a mask of its own.
+const COPY_ADDRESSES: u32 = 16;
 const MOST: u32 = 240;
 
 pub fn run(unit: &mut Unit) -> Result {
@@ -115,13 +117,11 @@ fn peak(unit: &Unit, block: &Block, live: &mut FxHashSet<Value>) -> u32 {
             most = inst.blocks.iter().map(|nested| peak(unit, nested, &mut live.clone())).fold(most, u32::max);
         }
         inst.op.each_operand(|value| note(live, value));
-        // An accumulator is updated in place; any other result may need registers beside its operands'.
-        let beside = if is_control(inst)
-            || matches!(inst.op, Op::Machine(Machine::Wgmma { acc: Some(_), .. } | Machine::AsyncCopy { .. }))
-        {
-            0
-        } else {
-            made
+        let beside = match inst.op {
+            // These results are updated in place; any other may need registers beside its operands'.
+            Op::If { .. } | Op::Loop { .. } | Op::Machine(Machine::Wgmma { acc: Some(_), .. }) => 0,
+            Op::Machine(Machine::AsyncCopy { .. }) => COPY_ADDRESSES,
+            _ => made,
         };
         most = most.max(live.iter().map(size).sum::<u32>() + beside);
     }

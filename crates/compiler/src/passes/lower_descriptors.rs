@@ -12,7 +12,7 @@ use warploom_ir::{
 use warploom_layout::{Boxes, SharedLayout};
 
 use super::build::Build;
-use crate::analysis::Definitions;
+use crate::analysis::{Definitions, on_host};
 use crate::error::Result;
 use crate::unit::{Descriptor, Unit};
 use crate::{HostExpr, TensorMapPlan};
@@ -55,9 +55,8 @@ fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descript
     let Op::MakeDesc { base, shape, strides, padding } = definitions.get(desc)? else { return None };
     let last = shape.len().checked_sub(1).filter(|_| unit.options.target.is_hopper())?;
     Boxes::new(&SharedLayout::tiled(unit.space(desc), unit.elem_bytes(desc), last), 1)?;
-    let mut budget = 256;
-    let mut all = |values: &[Value]| -> Option<Vec<HostExpr>> {
-        values.iter().map(|&value| on_host(unit, definitions, value, &mut budget)).collect()
+    let all = |values: &[Value]| -> Option<Vec<HostExpr>> {
+        values.iter().map(|&value| on_host(unit, definitions, value)).collect()
     };
     let mut root = *base;
     while let Some(operand) = definitions.get(root).and_then(|op| op.operands().first().copied()) {
@@ -75,29 +74,6 @@ fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descript
         padding: *padding,
     };
     Some(Descriptor { plan, base: root })
-}
-
-/// The value as a tree of at most `budget` nodes, if the launch can compute it.
-fn on_host(unit: &Unit, definitions: &Definitions, value: Value, budget: &mut u32) -> Option<HostExpr> {
-    *budget = budget.checked_sub(1)?;
-    let f = &unit.f;
-    let dtype = Some(f.dtype(value)).filter(|dtype| dtype.is_int() && f.tile(value).is_scalar())?;
-    let mut operand = |value: Value| on_host(unit, definitions, value, budget);
-    let binary = |op, dtype, a, b| HostExpr::Binary { op, dtype, operands: Box::new([a, b]) };
-    let cast = |from, to, x| HostExpr::Cast { from, to, x: Box::new(x) };
-    Some(match definitions.get(value) {
-        None => HostExpr::Argument(f.params.iter().position(|param| param.value == value)?),
-        Some(&Op::Const(bits)) => HostExpr::Const(bits),
-        Some(&Op::Hint { x, .. } | &Op::Bitcast { x }) => operand(x)?,
-        Some(&Op::Cast { x, .. }) => cast(f.dtype(x), dtype, operand(x)?),
-        Some(&Op::Binary { op, a, b }) => binary(op, dtype, operand(a)?, operand(b)?),
-        Some(&Op::AddPtr { ptr, offset }) => {
-            let size = HostExpr::Const(f.elem(ptr).pointee()?.bytes().into());
-            let bytes = binary(BinaryOp::Mul, DType::U64, cast(f.dtype(offset), DType::U64, operand(offset)?), size);
-            binary(BinaryOp::Add, DType::U64, operand(ptr)?, bytes)
-        }
-        Some(_) => return None,
-    })
 }
 
 fn block(unit: &mut Unit, definitions: &Definitions, body: &mut Block) {

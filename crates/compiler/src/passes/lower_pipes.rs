@@ -274,7 +274,7 @@ impl Lowering<'_> {
         let Op::DescLoad { desc, offsets, multicast } = &load.op else { return };
         let (layout, cluster) = (&self.unit.views[&to], self.unit.options.cluster);
         let shared = match transfer {
-            Transfer::Slot { pipe, .. } if *multicast && cluster > 1 && !self.unit.pipelined => {
+            Transfer::Slot { pipe, .. } if *multicast && cluster > 1 && !self.unit.feeds_itself() => {
                 Boxes::new(layout, cluster).zip(Some(pipe))
             }
             _ => None,

@@ -22,11 +22,12 @@ pub fn run(unit: &mut Unit) -> Result {
     if options.cluster > 1 && !options.target.since_hopper() {
         return Err(Error::mistake(span, format!("{} has no clusters", options.target), "launch without `cluster`"));
     }
+    let borrowed = unit.feeds_itself();
     unit.pipes = unit
         .f
         .pipes
         .iter()
-        .map(|pipe| PipePlan { stages: pipe.stages, rings: 1, borrowed: unit.pipelined, ..Default::default() })
+        .map(|pipe| PipePlan { stages: pipe.stages, rings: 1, borrowed, ..Default::default() })
         .collect();
     unit.with_body(|unit, body| {
         let mut groups = Vec::new();

@@ -22,7 +22,7 @@ pub static LANGUAGE: &[Native] = &[
     }),
     native("to_tensor", "x", |b, args| Ok(b.tensor(&args[0])?.into())),
     native("static_range", "arg1 arg2? step?", |b, args| range(b, args, true)),
-    // The hints are for Triton's pipeliner, and do not change what a loop computes.
+    // No hint changes what a loop computes, and only two mean anything here.
     native(
         "range",
         "arg1 arg2? step? num_stages? loop_unroll_factor? disallow_acc_multi_buffer? flatten? warp_specialize? \
@@ -80,5 +80,8 @@ pub fn range(b: &mut Builder, args: &[Arg], unrolled: bool) -> Fallible<Val> {
         step => step.clone(),
     };
     let (start, end) = if second.val.is_none() { (Val::of(0), first) } else { (first.val.clone(), second) };
-    Ok(Val::Range(Rc::new(Range { bounds: [start, end.val.clone(), step], unrolled })))
+    let given = |position: usize| args.get(position).filter(|arg| !arg.val.is_none());
+    let stages = given(3).map(|arg| b.int(arg)).transpose()?.map(|stages| stages.clamp(1, 32) as u32);
+    let schedule = warploom_ir::Schedule { stages, specialize: given(7).map(|arg| b.flag(arg)).transpose()? };
+    Ok(Val::Range(Rc::new(Range { bounds: [start, end.val.clone(), step], unrolled, schedule })))
 }

@@ -9,15 +9,16 @@
 //! - A slot changes hands by one arrival from each warp, so before that only the warp's own lanes must be ordered.
 //!
 //! Global memory is told apart by the parameter that a pointer comes from. So a program sees its own stores, whatever
-//! threads made them, as long as it reads them back through the same argument.
+//! threads made them, as long as it reads them back through the same argument. Two TMA stores are ordered only if
+//! their offsets are the same expressions, since waiting between all of them would serialize every epilogue.
 
-use std::ops::Range;
-use std::rc::Rc;
+mod state;
 
-use rustc_hash::FxHashMap;
-use warploom_ir::{Block, Inst, Machine, Op, Ordering, PipeId, Span, Value};
-use warploom_layout::RegisterLayout;
+use rustc_hash::{FxHashMap, FxHashSet};
+use warploom_ir::thread::Thread;
+use warploom_ir::{BinaryOp, Block, Inst, Machine, Op, Ordering, PipeId, Value};
 
+use self::state::{Access, Corner, Kind, Memory, Point, State, Store, insert};
 use crate::analysis::{Definitions, pointer_roots};
 use crate::error::Result;
 use crate::unit::Unit;
@@ -34,188 +35,6 @@ struct Placer<'a> {
     unit: &'a Unit,
     definitions: Definitions,
     roots: FxHashMap<Value, Value>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-enum Memory {
-    Buffer(Range<u32>),
-    Field(PipeId, usize),
-    /// What pointers from one parameter reach, or any.
-    Global(Option<Value>),
-}
-
-impl Memory {
-    fn overlaps(&self, other: &Memory) -> bool {
-        match (self, other) {
-            (Memory::Buffer(a), Memory::Buffer(b)) => a.start < b.end && b.start < a.end,
-            (Memory::Global(a), Memory::Global(b)) => a == b || a.is_none() || b.is_none(),
-            _ => false,
-        }
-    }
-
-    fn is_in(&self, pipe: PipeId) -> bool {
-        matches!(self, Memory::Field(own, _) if *own == pipe)
-    }
-}
-
-#[derive(Clone, PartialEq)]
-struct Access {
-    memory: Memory,
-    kind: Kind,
-    /// Pointers and a layout that tie each address to one thread. Accesses that agree on them are ordered already.
-    owners: Option<(Value, Rc<RegisterLayout>)>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Read,
-    Write,
-    /// A store in an earlier trip of a loop. Programs do not rely on its order with later stores.
-    EarlierWrite,
-    Atomic,
-}
-
-impl Access {
-    fn new(memory: Memory, kind: Kind) -> Self {
-        Self { memory, kind, owners: None }
-    }
-
-    fn conflicts(&self, later: &Access) -> bool {
-        let commute = matches!(
-            (self.kind, later.kind),
-            (Kind::Read, Kind::Read) | (Kind::Atomic, Kind::Atomic) | (Kind::EarlierWrite, Kind::Write)
-        );
-        !commute && self.memory.overlaps(&later.memory) && (self.owners.is_none() || self.owners != later.owners)
-    }
-}
-
-/// A TMA store that may not have finished, and how many have started since.
-#[derive(Clone, PartialEq)]
-struct Store {
-    memory: Memory,
-    newer: u32,
-}
-
-#[derive(Clone, Default, PartialEq)]
-struct State {
-    /// Accesses since the last barrier.
-    unordered: Vec<Access>,
-    /// Ordinary accesses since the last proxy fence.
-    unfenced: Vec<Access>,
-    stores: Vec<Store>,
-}
-
-fn insert<T: PartialEq>(set: &mut Vec<T>, item: T) {
-    if !set.contains(&item) {
-        set.push(item);
-    }
-}
-
-impl State {
-    fn merge(&mut self, other: State) {
-        other.unordered.into_iter().for_each(|access| insert(&mut self.unordered, access));
-        other.unfenced.into_iter().for_each(|access| insert(&mut self.unfenced, access));
-        other.stores.into_iter().for_each(|store| self.note_store(store));
-    }
-
-    fn note_store(&mut self, store: Store) {
-        match self.stores.iter_mut().find(|known| known.memory == store.memory) {
-            Some(known) => known.newer = known.newer.min(store.newer),
-            None => self.stores.push(store),
-        }
-    }
-
-    /// The state as the next trip of a loop sees it, where the same names stand for other pointers.
-    fn next_trip(mut self) -> Self {
-        for access in self.unordered.iter_mut().filter(|access| matches!(access.memory, Memory::Global(_))) {
-            access.owners = None;
-            access.kind = if access.kind == Kind::Write { Kind::EarlierWrite } else { access.kind };
-        }
-        self
-    }
-}
-
-/// The state at one point of a block, and the instructions placed before and after the one there.
-struct Point<'a> {
-    state: &'a mut State,
-    placed: Vec<Inst>,
-    then: Vec<Inst>,
-    span: Span,
-}
-
-impl Point<'_> {
-    fn place(&mut self, op: impl Into<Op>) {
-        self.placed.push(Inst::new(op, &[], self.span));
-    }
-
-    fn barrier_if(&mut self, needed: impl Fn(&Access) -> bool) {
-        if self.state.unordered.iter().any(needed) {
-            self.place(Op::Barrier);
-            self.state.unordered.retain(|access| matches!(access.memory, Memory::Field(..)));
-        }
-    }
-
-    /// Fences if such an access is unfenced. Other threads learn of it only at the next barrier.
-    fn fence_if(&mut self, needed: impl Fn(&Access) -> bool) {
-        let is_global = |access: &Access| matches!(access.memory, Memory::Global(_));
-        let fenced: Vec<Access> = self.state.unfenced.iter().filter(|access| needed(access)).cloned().collect();
-        if !fenced.is_empty() {
-            let global = fenced.iter().any(is_global);
-            self.place(Machine::ProxyFence { global });
-            for access in self.state.unfenced.extract_if(.., |access| global || !is_global(access)) {
-                if !matches!(access.memory, Memory::Field(..)) {
-                    insert(&mut self.state.unordered, access);
-                }
-            }
-        }
-    }
-
-    /// Waits for such stores. Other threads learn of it only at the next barrier.
-    fn await_stores(&mut self, needed: impl Fn(&Memory) -> bool) {
-        let wanted = || self.state.stores.iter().filter(|store| needed(&store.memory));
-        let Some(newer) = wanted().map(|store| store.newer).min() else { return };
-        let landed = wanted().any(|store| matches!(store.memory, Memory::Global(_)));
-        self.place(Machine::AwaitStores { newer, landed });
-        let finished =
-            |store: &mut Store| store.newer >= newer && (landed || !matches!(store.memory, Memory::Global(_)));
-        for Store { memory, .. } in self.state.stores.extract_if(.., finished) {
-            match memory {
-                Memory::Buffer(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Read)),
-                Memory::Global(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Write)),
-                Memory::Field(..) => {}
-            }
-        }
-    }
-
-    fn await_conflicts(&mut self, access: &Access) {
-        let is_global = matches!(access.memory, Memory::Global(_));
-        self.await_stores(|memory| memory.overlaps(&access.memory) && (is_global || access.kind != Kind::Read));
-    }
-
-    fn ordinary(&mut self, access: Access) {
-        self.await_conflicts(&access);
-        self.barrier_if(|earlier| earlier.conflicts(&access));
-        insert(&mut self.state.unfenced, Access { owners: None, ..access.clone() });
-        insert(&mut self.state.unordered, access);
-    }
-
-    fn asynchronous(&mut self, accesses: &[Access]) {
-        let conflicts = |earlier: &Access| accesses.iter().any(|access| earlier.conflicts(access));
-        let fills_slot = |earlier: &Access| {
-            matches!(earlier.memory, Memory::Field(..))
-                && earlier.kind == Kind::Write
-                && accesses.iter().any(|access| access.memory == earlier.memory)
-        };
-        self.fence_if(|earlier| conflicts(earlier) || fills_slot(earlier));
-        self.barrier_if(conflicts);
-    }
-
-    /// Completes and orders everything so far, for threads that will not follow this state.
-    fn settle(&mut self) {
-        self.await_stores(|_| true);
-        self.fence_if(|_| true);
-        self.barrier_if(|_| true);
-    }
 }
 
 impl Placer<'_> {
@@ -262,11 +81,28 @@ impl Placer<'_> {
     fn global(&self, ptr: Value, tile: Value, kind: Kind) -> Access {
         let layout = self.unit.layouts.get(&tile).filter(|layout| layout.copy_digits() == 0);
         let owners = layout.map(|layout| (ptr, layout.clone()));
-        Access { memory: Memory::Global(self.roots.get(&ptr).copied()), kind, owners }
+        Access { memory: self.argument(self.roots.get(&ptr).copied()), kind, owners }
+    }
+
+    /// An offset as a value plus a constant.
+    fn split(&self, offset: Value) -> (Option<Value>, u64) {
+        match self.definitions.get(offset) {
+            Some(&Op::Const(bits)) => (None, bits),
+            Some(&Op::Binary { op: BinaryOp::Add, a, b }) if let Some(more) = self.definitions.constant(b) => {
+                let (value, constant) = self.split(a);
+                (value, constant.wrapping_add(more) & u64::from(u32::MAX))
+            }
+            _ => (Some(offset), 0),
+        }
     }
 
     fn tensor(&self, map: usize) -> Memory {
-        Memory::Global(Some(self.unit.descriptors[&self.unit.maps[map].1].base))
+        self.argument(Some(self.unit.descriptors[&self.unit.maps[map].1].base))
+    }
+
+    /// The kernel for a launch that found its arguments to overlap does not tell them apart.
+    fn argument(&self, root: Option<Value>) -> Memory {
+        Memory::Global(root.filter(|_| self.unit.ambition.apart))
     }
 
     fn inst(&self, inst: &mut Inst, point: &mut Point, edit: Option<bool>) {
@@ -299,6 +135,8 @@ impl Placer<'_> {
                 insert(&mut point.state.unfenced, anything());
             }
             Op::Barrier => {
+                // The user's barrier orders accesses through any two arguments, and TMA may have replaced a load.
+                point.fence_if(|access| is_global(access) && !self.unit.maps.is_empty());
                 point.await_stores(|memory| matches!(memory, Memory::Global(_)));
                 point.state.unordered.retain(|access| matches!(access.memory, Memory::Field(..)));
             }
@@ -315,16 +153,27 @@ impl Placer<'_> {
                     inst.blocks.iter_mut().for_each(|role| self.whole(role, last));
                 }
             }
+            // A region is ordered with the tile code around it; within it, the user orders the threads.
+            Op::Thread(Thread::Region { .. }) => {
+                let writes = inst.any(&|inner| matches!(&inner.op, Op::Thread(op) if op.written().is_some()));
+                point.ordinary(Access { kind: if writes { Kind::Write } else { Kind::Read }, ..anything() });
+            }
             Op::Machine(ref machine) => self.machine(machine, point),
             _ => {}
         }
     }
 
     fn repetition(&self, body: &mut Block, state: &mut State, edit: bool) {
+        let mut varying: FxHashSet<Value> = body.args.iter().copied().collect();
+        body.walk(&mut |inst| {
+            if !inst.op.is_pure() || inst.op.operands().iter().any(|operand| varying.contains(operand)) {
+                varying.extend(inst.results.iter().chain(inst.blocks.iter().flat_map(|block| &block.args)));
+            }
+        });
         loop {
             let (before, mut after) = (state.clone(), state.clone());
             self.block(body, &mut after, None);
-            state.merge(after.next_trip());
+            state.merge(after.next_trip(|value| varying.contains(value)));
             if *state == before {
                 break;
             }
@@ -353,7 +202,7 @@ impl Placer<'_> {
                 insert(&mut point.state.unfenced, written);
             }
             Machine::AsyncCopy { ptr, .. } => {
-                point.ordinary(Access::new(Memory::Global(self.roots.get(&ptr).copied()), Kind::Read));
+                point.ordinary(Access::new(self.argument(self.roots.get(&ptr).copied()), Kind::Read));
             }
             // Every lane must have attached its copies before one arrives for them all.
             Machine::AttachCopies { pipe, .. } => {
@@ -393,14 +242,25 @@ impl Placer<'_> {
                 accesses.iter().for_each(|access| point.await_conflicts(access));
                 point.asynchronous(&accesses);
             }
-            Machine::TmaStore { map, from, .. } => {
+            Machine::TmaStore { map, from, ref offsets, reduce } => {
                 let accesses: Vec<Access> =
                     access(from, Kind::Read).into_iter().chain([Access::new(self.tensor(map), Kind::Write)]).collect();
+                let tensor = self.tensor(map);
+                let corner: Option<Corner> = Some(offsets.iter().map(|&offset| self.split(offset)).collect());
+                if point
+                    .state
+                    .stores
+                    .iter()
+                    .any(|store| store.memory == tensor && store.corner == corner && reduce.is_none())
+                {
+                    point.await_stores(|memory| *memory == tensor);
+                }
                 point.asynchronous(&accesses);
                 point.state.stores.iter_mut().for_each(|store| store.newer += 1);
-                accesses
+                point.state.note_store(Store { memory: tensor, newer: 0, corner });
+                self.shared(from)
                     .into_iter()
-                    .for_each(|Access { memory, .. }| point.state.note_store(Store { memory, newer: 0 }));
+                    .for_each(|memory| point.state.note_store(Store { memory, newer: 0, corner: None }));
             }
             Machine::Claim { .. } => {
                 // A push also hands over what the role has stored, and what a wait has acquired.
