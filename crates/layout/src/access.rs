@@ -133,17 +133,20 @@ fn matrix(registers: &RegisterLayout, bytes: u32, run: &[DigitSet], transposed: 
         return None;
     }
     let own = registers.register_places() & registers.space().digits().binary();
-    let mut spare = members(own & !run.iter().sum::<DigitSet>()).map(|place| 1 << place);
+    let mut spare = own & !run.iter().sum::<DigitSet>();
     // A lane holds one word of each matrix: four lanes to a row, or, transposed, four lanes to a column.
     let (word, rows) = if transposed {
-        let pair = spare.next().filter(|_| run == &lanes[2..])?;
+        // Any register place would do, but a product wants the one just below the lanes' packed in each word.
+        let below = members(spare & (lanes[0] >> 1)).chain(members(spare));
+        let pair = below.map(|place| 1 << place).next().filter(|_| run == &lanes[2..])?;
+        spare &= !pair;
         (vec![pair], [pair, lanes[0], lanes[1]])
     } else {
         let (word, across) = run.split_at(run.len() - 2);
         (across == &lanes[..2] && word.iter().all(|place| own & place != 0)).then_some(())?;
         (word.to_vec(), [lanes[2], lanes[3], lanes[4]])
     };
-    let matrices: Vec<DigitSet> = spare.take(2).collect();
+    let matrices: Vec<DigitSet> = members(spare).take(2).map(|place| 1 << place).collect();
     let lanes = rows.iter().chain(&matrices).copied().chain([0, 0]).take(LANE_DIGITS).collect();
     Some(Pattern { kind: AccessKind::Matrix { transposed }, inner: [word, matrices].concat(), lanes })
 }

@@ -3,6 +3,8 @@
 //! `mma.sync` and `wgmma` use the same fragments. A warp holds 16 rows: lanes 0 to 3 share a row, a word each, and
 //! lane bits 2 to 4 are the row. One instruction covers 32 bytes of K.
 
+use std::cmp::Reverse;
+
 use crate::map::{DigitSet, members};
 use crate::register::{LANE_DIGITS, RegisterLayout};
 use crate::shared::SharedLayout;
@@ -65,6 +67,25 @@ impl Product {
                 RegisterLayout::replicated(space.clone(), warps).spread(order)
             }
         }
+    }
+
+    /// As [`Product::accumulator`], whose warps keep whole rows as far as they can, for a result that has no use for
+    /// that. With `mma.sync` each warp then takes a patch that is near square, and so loads the fewest fragments.
+    pub fn compact_accumulator(self, shape: &[u32], warps: u32) -> RegisterLayout {
+        let by_rows = self.accumulator(shape, warps);
+        if self != Self::Warp {
+            return by_rows;
+        }
+        let (space, m, n) = (by_rows.space(), shape.len() - 2, shape.len() - 1);
+        let lanes = by_rows.gathering(by_rows.warp_places());
+        // Both axes are cut from the top, so a place's weight is what it leaves each warp of its axis.
+        let is_free = |&place: &usize| match space.axis_of(place) {
+            axis if axis < m => true,
+            axis => space.digits().radix(place) != 2 || space.weight(place) >= if axis == n { 8 } else { 16 },
+        };
+        let mut order: Vec<usize> = (0..space.digits().len()).rev().filter(is_free).collect();
+        order.sort_by_key(|&place| (space.axis_of(place) >= m, Reverse(space.weight(place))));
+        lanes.spread_from(LANE_DIGITS, order)
     }
 
     /// The layout that an operand of this shape needs in registers, given the result's.

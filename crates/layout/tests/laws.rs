@@ -240,6 +240,17 @@ fn an_accumulator_is_already_the_next_products_left_operand() {
 }
 
 #[test]
+fn warps_take_square_patches_and_load_them_as_they_multiply_them() {
+    let result = Product::Warp.compact_accumulator(&[128, 256], 8);
+    assert_eq!([0, 1].map(|axis| result.space().extent(result.space().axis(axis) & !result.warp_places())), [64, 64]);
+    let b = Product::Warp.operand(Operand::B, &[64, 256], 2, &result);
+    let shared = SharedLayout::tiled(b.space().clone(), 2, 1);
+    let fragment = b.span(Product::fragment(Operand::B, b.space(), 2));
+    assert_eq!(Access::new(&b, &shared).steps[0].registers[..2], fragment[..2]);
+    assert_access_matches(&b, &shared);
+}
+
+#[test]
 fn descriptors_follow_from_the_layout() {
     let describe = |shape: [u32; 2], bytes, inner, operand, extent| {
         let found = MatrixDescriptor::new(&SharedLayout::tiled(Space::new(&shape), bytes, inner), operand, extent);
