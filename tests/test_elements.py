@@ -61,6 +61,22 @@ def test_integers_beside_a_tie_round_once_to_bf16(device, source):
     assert_converts(device, torch.from_numpy(x), BF16, convert(x, BF16))
 
 
+@pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
+def test_constants_convert_as_data_does(device, dtype):
+    @wl.jit
+    def store_constants(out, BITS: tl.constexpr):
+        for i in tl.static_range(len(BITS)):
+            tl.store(out + i, tl.cast(BITS[i], tl.int64).to(tl.float64, bitcast=True))
+
+    ties = 1 + np.array([1, 3]) * 2.0 ** (-1 - dtype.mantissa)
+    x = np.array(
+        [*ties, *np.nextafter(ties, 2), *-np.nextafter(ties, 0), 2 - 2.0**-30, 65519, 65520, 6e-5, 1e-40, 4e38]
+    )
+    out = torch.empty(len(x), dtype=dtype.torch, device=device)
+    store_constants[(1,)](out, tuple(x.view(np.int64).tolist()))
+    assert_same(from_torch(out.cpu()), convert(x, dtype))
+
+
 @pytest.mark.parametrize("block", [128, 1024])
 def test_bf16_arithmetic_rounds_once_and_keeps_the_sign_of_zero(device, block):
     @wl.jit

@@ -82,6 +82,24 @@ def test_a_product_reads_columns_that_wrap_around(device, start, stages):
     assert ptx.count("cp.async.cg" if stages > 1 else "ld.global.v4") >= 8
 
 
+@pytest.mark.parametrize(
+    "bounds",
+    [(2**31 - 50, 2**31 - 1, 16), (50 - 2**31, -(2**31), -16), (-(2**31), 5 - 2**31, 16), (-7, 2**31 - 1, 2**30 + 9)],
+    ids=str,
+)
+def test_a_loop_ends_although_its_next_index_would_wrap(device, bounds):
+    @wl.jit
+    def count(out, start, end, step):
+        trips = 0
+        for i in range(start, end, step):
+            tl.store(out + trips, i)
+            trips += 1
+
+    out, want = torch.zeros(8, dtype=torch.int32, device=device), list(range(*bounds))
+    count[(1,)](out, *bounds)
+    assert out.tolist() == want + [0] * (8 - len(want))
+
+
 def test_a_bool_is_an_offset_of_zero_or_one(device):
     check(device, "tl.load(x_ptr + (x > 5))", row(4, 9, 4, 9), x=row(4, 9, 2, 7))
 

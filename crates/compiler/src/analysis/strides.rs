@@ -7,7 +7,7 @@
 //! Division truncates, so `(start + arange) % n` and `// n` keep their runs only if the dividend is not negative. That
 //! is nearly always so and can seldom be proved. What would follow is kept apart, for accesses that test it first.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use warploom_ir::{BinaryOp, Block, CompareOp, DType, Function, Hint, Inst, LoopKind, Op, PipeId, Value};
 use warploom_layout::{DigitSet, Space, members};
@@ -39,6 +39,13 @@ impl Strides {
             let facts = Facts::uniform(&Space::new(&[]), param.divisor.max(least).trailing_zeros());
             strides.facts.insert(param.value, facts);
         }
+        let mut popped = FxHashSet::default();
+        body.walk(&mut |inst| match inst.op {
+            Op::Pop { pipe } | Op::Loop { kind: LoopKind::Pipe(pipe), .. } => _ = popped.insert(pipe),
+            // Nothing is known of a pipe that is popped before its last push has been seen.
+            Op::Push { pipe, .. } if popped.contains(&pipe) => _ = strides.pushed.insert(pipe, Vec::new()),
+            _ => {}
+        });
         strides.block(f, body);
         body.walk(&mut |inst| strides.hope_for(f, inst));
         strides
@@ -103,7 +110,6 @@ impl Strides {
         }
     }
 
-    /// One role makes all of a pipe's pushes. If that role is written later, nothing is known.
     fn popped(&self, pipe: PipeId) -> Vec<Facts> {
         self.pushed.get(&pipe).cloned().unwrap_or_default()
     }

@@ -28,13 +28,17 @@ impl Emitter<'_> {
     /// For vectors that may be too narrow for `cp.async`. The lane that publishes the slot must follow every store.
     fn copy_through_registers(&mut self, vectors: &[Vector], targets: &[Address], dtype: DType, owner: Val) {
         let zeros = vec![Val::ZERO; targets.len()];
-        for vector in vectors {
-            let words = self.code.load_vector(vector, dtype, &zeros, Default::default());
-            let (ty, addr) = (memory_form(dtype, vector.registers.len()).0, targets[vector.registers[0]]);
-            let values = words.into_iter().map(Into::into).collect();
-            self.code.guarded(owner, Memory::Store { access: Space::Shared.into(), ty, addr, values });
+        // The barriers also keep ptxas from starting all the loads at once, in registers that the usual way never needs.
+        for batch in vectors.chunks(8) {
+            let loaded: Vec<_> =
+                batch.iter().map(|one| self.code.load_vector(one, dtype, &zeros, Default::default())).collect();
+            for (vector, words) in batch.iter().zip(loaded) {
+                let (ty, addr) = (memory_form(dtype, vector.registers.len()).0, targets[vector.registers[0]]);
+                let values = words.into_iter().map(Into::into).collect();
+                self.code.guarded(owner, Memory::Store { access: Space::Shared.into(), ty, addr, values });
+            }
+            self.code.push(Barrier::WarpSync { mask: (-1).into() });
         }
-        self.code.push(Barrier::WarpSync { mask: (-1).into() });
     }
 
     fn start_copies(&mut self, vectors: &[Vector], targets: &[Address], dtype: DType, owner: Val) {

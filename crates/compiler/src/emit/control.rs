@@ -149,7 +149,7 @@ impl<'a> Emitter<'a> {
         }
         let body = &inst.blocks[0];
         let counter = match *kind {
-            LoopKind::Range { start, end, step } => {
+            LoopKind::Range { start, end, step, .. } => {
                 let dtype = self.f.dtype(start);
                 let [start, end, step] = [start, end, step].map(|value| self.scalar(value));
                 Some(Counter { dtype, start, end, step })
@@ -162,10 +162,11 @@ impl<'a> Emitter<'a> {
             LoopKind::While | LoopKind::Pipe(_) => None,
         };
         let runs = match &counter {
-            Some(counter) => self.continues(counter, counter.start),
+            Some(counter) => self.is_before(counter, counter.start, [counter.end; 2]),
             None => self.scalar(inits[0]),
         };
         let first = counter.as_ref().map(|counter| self.code.bits(counter.start, counter.dtype));
+        let limits = counter.as_ref().map(|counter| self.limits(counter));
         let sources = self.sources(inits);
         let (top, end) = (self.code.label(), self.code.label());
         // What leaves an outer loop would stay in registers through all of its inner ones.
@@ -186,8 +187,8 @@ impl<'a> Emitter<'a> {
             this.assign_all(&variables, sources);
             let again = counter
                 .as_ref()
-                .zip(index)
-                .map_or_else(|| variables[0][0].into(), |(counter, index)| this.step(counter, index));
+                .zip(index.zip(limits))
+                .map_or_else(|| variables[0][0].into(), |(counter, (index, limits))| this.step(counter, index, limits));
             let again = this.code.register(again, DType::Bool);
             this.code.branch(Some(again.into()), top);
             Ok::<_, Error>(variables)
@@ -197,25 +198,35 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
-    /// Advances the index, and gives whether the loop goes on.
-    fn step(&mut self, counter: &Counter, index: Reg) -> Val {
-        let next = self.code.fresh(index.class());
-        let step = self.code.operand(counter.step, counter.dtype);
-        self.code.push(Arith::binary(ptx::BinaryOp::Add, ty_of(counter.dtype), next, index, step));
-        self.code.assign(index, next);
-        self.continues(counter, next.into())
+    /// What the index must be short of for there to be another trip, going up and going down: the end less one step,
+    /// as far as the type reaches. Testing the next index instead would fail where that wraps around.
+    fn limits(&mut self, &Counter { dtype, end, step, .. }: &Counter) -> [Val; 2] {
+        let least = if dtype.is_signed() { 1 << (dtype.bits() - 1) } else { 0 };
+        [(BinaryOp::Max, least), (BinaryOp::Min, !least)].map(|(clamp, edge)| {
+            let nearest = self.code.integer(BinaryOp::Add, dtype, Val::from_bits(dtype, edge), step);
+            let end = self.code.integer(clamp, dtype, end, nearest);
+            self.code.integer(BinaryOp::Sub, dtype, end, step)
+        })
     }
 
-    fn continues(&mut self, &Counter { dtype, end, step, .. }: &Counter, index: Val) -> Val {
-        let mut toward = |op: CompareOp| {
-            let (direction, short) =
-                (self.code.compare(op, dtype, Val::ZERO, step), self.code.compare(op, dtype, index, end));
-            self.code.both(direction, short)
-        };
+    /// Advances the index, and gives whether the loop goes on.
+    fn step(&mut self, counter: &Counter, index: Reg, limits: [Val; 2]) -> Val {
+        let again = self.is_before(counter, index.into(), limits);
+        let step = self.code.operand(counter.step, counter.dtype);
+        self.code.push(Arith::binary(ptx::BinaryOp::Add, ty_of(counter.dtype), index, index, step));
+        again
+    }
+
+    /// Whether the index is short of the first limit, if the loop counts up, or of the second, if it counts down.
+    fn is_before(&mut self, &Counter { dtype, step, .. }: &Counter, index: Val, limits: [Val; 2]) -> Val {
         if !dtype.is_signed() {
-            return self.code.compare(CompareOp::Lt, dtype, index, end);
+            return self.code.compare(CompareOp::Lt, dtype, index, limits[0]);
         }
-        let (up, down) = (toward(CompareOp::Lt), toward(CompareOp::Gt));
+        let [up, down] = [(CompareOp::Lt, limits[0]), (CompareOp::Gt, limits[1])].map(|(op, limit)| {
+            let (direction, short) =
+                (self.code.compare(op, dtype, Val::ZERO, step), self.code.compare(op, dtype, index, limit));
+            self.code.both(direction, short)
+        });
         self.code.combine(BinaryOp::Or, DType::Bool, up, down)
     }
 }

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use warploom_ir::{self as ir, CacheHint, CompareOp, DType, Inst, MemoryHints, Op, Ordering, Value};
 use warploom_layout::{DigitSet, RegisterLayout};
 use warploom_ptx::{
-    Access, Address, AtomicOp, CacheOp, Eviction, Memory, Pred, Reg, RegClass, Scope, Sem, Space, Ty, VoteMode, Warp,
+    Access, Address, AtomicOp, CacheOp, Eviction, Memory, Pred, Reg, RegClass, Scope, Sem, ShflMode, Space, Ty,
+    VoteMode, Warp,
 };
 
 use super::atomic::Update;
@@ -94,10 +95,22 @@ impl Emitter<'_> {
             return emit(self, &widest, true);
         }
         let Ok(()) = self.fork(holds, true, results, |this, holds| {
-            let narrow = (!holds).then(|| this.vectors(layout, ptr, mask, guard, 16));
+            let narrow = (!holds).then(|| this.without_hoisting(|this| this.vectors(layout, ptr, mask, guard, 16)));
             emit(this, narrow.as_ref().unwrap_or(&widest), holds);
             Ok::<_, Infallible>(results)
         });
+    }
+
+    /// ptxas would lift the addresses of a rare branch out of a loop too, where they take registers from the rest. It
+    /// lifts no shuffle, so within `emit` the thread's index comes from one.
+    fn without_hoisting<T>(&mut self, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let (usual, pinned) = (self.team.thread, self.code.fresh(RegClass::B32));
+        let thread = self.code.register(usual, DType::U32);
+        self.code.push(Warp::shfl(ShflMode::Bfly, pinned, thread, 0));
+        self.team.thread = self.code.restrict(pinned, self.code.possible(thread)).into();
+        let outcome = emit(self);
+        self.team.thread = usual;
+        outcome
     }
 
     /// Whether a rising tile is known to have no negative element. Of data, no thread holds enough to tell.

@@ -79,19 +79,18 @@ impl<'a> Emitter<'a> {
         let (layout, combiner) = (self.layout(inputs[0]), &inst.blocks[0]);
         let mut prefixes = self.items(inputs);
         let mut totals = prefixes.clone();
-        for place in members(layout.space().axis(axis)).map(|place| 1 << place) {
-            if let Some(digit) = layout.threads().images().iter().position(|&own| own == place) {
-                let (set, mut shuffles) = (self.thread_bit(digit), Shuffles::default());
-                let later = self.code.combine(BinaryOp::Xor, DType::Bool, set, Val::constant(reverse.into()));
-                for (prefix, total) in prefixes.iter_mut().zip(&mut totals) {
-                    let other = self.across(inputs, total, digit, &mut shuffles);
-                    let extended = self.combined(combiner, &other, prefix)?;
-                    *prefix = self.chosen(inputs, later, &extended, prefix);
-                    *total = self.in_order(combiner, inputs, later, total, &other)?;
+        let lane_of = |place: usize| layout.threads().images().iter().position(|&own| own == 1 << place);
+        let places: Vec<usize> = members(layout.space().axis(axis)).collect();
+        for run in places.chunk_by(|&a, &b| lane_of(a).is_some() && lane_of(b).is_some()) {
+            if let Some(digits) = run.iter().map(|&place| lane_of(place)).collect::<Option<Vec<usize>>>() {
+                let (earlier, any) = self.scan_lanes(combiner, inputs, &digits, reverse, &mut totals)?;
+                for (prefix, earlier) in prefixes.iter_mut().zip(&earlier) {
+                    let extended = self.combined(combiner, earlier, prefix)?;
+                    *prefix = self.chosen(inputs, any, &extended, prefix);
                 }
                 continue;
             }
-            let (mut blocks, firsts) = split(layout, place);
+            let (mut blocks, firsts) = split(layout, 1 << run[0]);
             if reverse {
                 blocks.reverse();
             }
@@ -106,6 +105,32 @@ impl<'a> Emitter<'a> {
         }
         self.define_items(&inst.results, &prefixes);
         Ok(())
+    }
+
+    /// Extends the totals over some lane digits. Gives each register the combination of the totals of the lanes before
+    /// its own, and whether there are any such lanes.
+    fn scan_lanes(
+        &mut self,
+        combiner: &'a Block,
+        inputs: &[Value],
+        digits: &[usize],
+        reverse: bool,
+        totals: &mut [Item],
+    ) -> Result<(Vec<Item>, Val)> {
+        let (mut earlier, mut any) = (totals.to_vec(), Val::ZERO);
+        for &digit in digits {
+            let (set, mut shuffles) = (self.thread_bit(digit), Shuffles::default());
+            let later = self.code.combine(BinaryOp::Xor, DType::Bool, set, Val::constant(reverse.into()));
+            for (earlier, total) in earlier.iter_mut().zip(&mut *totals) {
+                let other = self.across(inputs, total, digit, &mut shuffles);
+                let both = self.combined(combiner, &other, earlier)?;
+                let known = self.chosen(inputs, later, &both, earlier);
+                *earlier = self.chosen(inputs, any, &known, &other);
+                *total = self.in_order(combiner, inputs, later, total, &other)?;
+            }
+            any = self.code.combine(BinaryOp::Or, DType::Bool, any, later);
+        }
+        Ok((earlier, any))
     }
 
     fn items(&self, inputs: &[Value]) -> Vec<Item> {

@@ -4,7 +4,7 @@
 //! `Const` or a `Broadcast` of a scalar. Float arithmetic is never changed.
 
 use rustc_hash::FxHashMap;
-use warploom_ir::{BinaryOp, Block, DType, Function, Inst, Op, Span, Tile, Type, UnaryOp, Value};
+use warploom_ir::{BinaryOp, Block, DType, Function, Inst, Op, Rounding, Span, Tile, Type, UnaryOp, Value};
 
 use crate::analysis::Definitions;
 use crate::error::Result;
@@ -154,6 +154,9 @@ impl Simplifier<'_> {
                 folded(fold::cast(f.dtype(*x), dtype, constant(x)?))
             }
             Op::Cast { x, .. } if constant(x) == Some(0) => folded(0),
+            Op::Cast { x, rounding: Rounding::NearestEven } => {
+                folded(fold::cast_to_float(f.dtype(*x), dtype, constant(x)?)?)
+            }
             Op::Bitcast { x } => folded(constant(x)?),
             Op::AddPtr { ptr, offset } if constant(offset) == Some(0) => Some(Rewrite::Value(*ptr)),
             Op::Permute { x, order } if order.is_sorted() => Some(Rewrite::Value(*x)),
