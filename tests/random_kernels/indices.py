@@ -33,6 +33,10 @@ def row(k, extent):
     if k.chance(0.5):
         other = scalar(k)
         index = Index(f"({other.text} + {index.text})", index.bound + other.bound)
+    elif start == 0 and extent & (extent - 1) == 0 and k.chance(0.1):
+        # True promises, about a run that the compiler cannot see through.
+        first = f"{k.integer(k.randint(0, 3))} * {extent}"
+        index = Index(f"tl.max_contiguous(tl.multiple_of({index.text} | {first}, {extent}), {extent})", 4 * extent)
     if k.chance(0.12):
         size = k.integer(k.pick(16, 32, 48))
         form = k.pick("({i} % {n})", "({i} // {n} * 64 + {i} % {n})")
@@ -51,7 +55,7 @@ def disturbed(k, index):
         return form.format(i=i, s=other.text), 2 * (bound + other.bound)
 
     def wrapping():
-        near_edge = k.integer(k.pick(2**31 - 16, 2**31 - 32, 2**31 - 5, -(2**31) + 16))
+        near_edge = k.integer(k.pick(2**31 - 16, 2**31 - 2, 2**31 - 32, 2**31 - 5, -(2**31) + 16))
         wide = f"({i} + {near_edge})"
         return k.pick((f"({wide} % {3 * c})", 3 * c), (f"({wide}.to(tl.int64) >> 26).to(tl.int32)", 32))
 

@@ -1,5 +1,7 @@
 """As much of the language as the generator writes, in NumPy, so that a kernel's own source gives what it should do."""
 
+import collections
+import contextlib
 import itertools
 import operator
 from types import SimpleNamespace
@@ -168,7 +170,19 @@ class Descriptor:
         store(pointer, value, mask)
 
 
+class Pipe(collections.deque):
+    """It never fills, so roles can run one after the other."""
+
+    def push(self, *fields):
+        self.append(fields if len(fields) > 1 else fields[0])
+
+    def pop(self):
+        return self.popleft()
+
+
 def where(condition, a, b):
+    if isinstance(a, Pointer):
+        return Pointer(a.memory, np.where(condition.values, a.offsets, b.offsets))
     a, b, dtype = _alike(a, b)
     return Tile(np.where(condition.values, a, b), dtype)
 
@@ -211,6 +225,7 @@ _LANGUAGE = {
     "full": lambda shape, value, dtype: Tile(np.full(shape, _values(value)), dtype),
     "cast": lambda x, dtype: Tile(_values(x), dtype),
     "multiple_of": lambda x, amounts: x,
+    "max_contiguous": lambda x, amounts: x,
     "abs": lambda x: x.like(np.abs(x.values)),
     "floor": lambda x: x.like(np.floor(x.values)),
     "sqrt_rn": lambda x: x.like(np.sqrt(x.values)),
@@ -233,6 +248,8 @@ def run(source, programs, arguments):
     tl = SimpleNamespace(**_LANGUAGE)
     wl = SimpleNamespace(
         jit=lambda function: function,
+        pipe=lambda stages: Pipe(),
+        role=lambda name, warps: contextlib.nullcontext(),
         part=lambda x, index, count, axis: x.like(np.split(x.values, count, axis)[index]),
     )
     scope = {"tl": tl, "wl": wl, "range": _range}

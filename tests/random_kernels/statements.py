@@ -1,6 +1,7 @@
-"""Whole kernels: blocks of random statements, with loops, branches, products and descriptors."""
+"""Whole kernels: blocks of random statements, with loops, branches, products, descriptors and roles."""
 
 import contextlib
+import math
 
 from . import indices, values
 from .draft import Draft
@@ -9,14 +10,26 @@ from .dtypes import BF16, BOOL, F16, F32, F64, FP8, I8, I32
 
 def generate(seed):
     k = Draft(seed)
-    statements(k, k.randint(1, 6))
+    if k.chance(0.12):
+        statements(k, k.randint(0, 1))
+        roles(k)
+    else:
+        statements(k, k.randint(1, 6))
     finish(k)
     return k
 
 
 def statements(k, count):
     simple = {values.elementwise: 6, values.compare: 1, values.bitcast: 1, values.rearrange: 4, values.reduce: 4}
-    simple |= {values.scan: 1.5, values.gather: 1, values.atomic: 1.5, read: 3, dot: 1, through_descriptors: 1}
+    simple |= {
+        values.scan: 1.5,
+        values.gather: 1,
+        values.atomic: 1.5,
+        read: 3,
+        probe: 3,
+        dot: 1,
+        through_descriptors: 1,
+    }
     nested = {loop: 3, branch: 1.5, dot_loop: 3, rewriting_loop: 1} if len(k.scopes) < 3 else {}
     weights = simple | {kind: weight / len(k.scopes) for kind, weight in nested.items()}
     for kind in k.choices(list(weights), list(weights.values()), k=count):
@@ -33,6 +46,15 @@ def finish(k):
 def read(k):
     dtype, shape = values.any_dtype(k), k.shape() if k.chance(0.9) else ()
     k.define(values.load(k, dtype, shape), dtype, shape)
+
+
+def probe(k):
+    """Loads with enough elements for each thread that they become vectors, if their indices seem to allow it."""
+    size = min(8192, 32 * (k.options["num_warps"] & -k.options["num_warps"]) * k.pick(4, 8, 16))
+    columns = min(size, k.pick(4, 16, 64, 128))
+    shape = k.pick((size,), (size // columns, columns), (columns, size // columns))
+    for dtype in k.choices([I8, F16, F32, F64], k=2):
+        k.define(values.load(k, dtype, shape), dtype, shape)
 
 
 @contextlib.contextmanager
@@ -223,3 +245,41 @@ def dot_loop(k):
             k.write(f"{acc} = {k.choice(forms)}")
         statements(k, k.pick(0, 0, 0, 1))
     expose([acc])
+
+
+def roles(k):
+    """A chain of roles, each of which hands one item for each trip to the next."""
+    count, launched, last = k.integer(k.randint(0, 7)), k.options["num_warps"], k.randint(1, 2)
+    pipes, fields = [k.let(f"wl.pipe(stages={k.randint(1, 4)})", "q") for _ in range(last)], []
+    for role in range(last + 1):
+        k.options["num_warps"] = warps = k.pick(1, 2, 4, 4, 4)
+        index, names = k.name("i"), [k.name("v") for _ in fields]
+        with k.block(f"with wl.role('role{role}', warps={warps}):"):
+            carried, drains = changing(k), fields and k.chance(0.4)
+            if drains:
+                k.write(f"{index} = tl.cast(0, tl.int32)")
+            head = f"{', '.join(names)} in {pipes[role - 1]}" if drains else f"{index} in range({count})"
+            with k.block(f"for {head}:"):
+                k.counters.append((index, 8))
+                if fields and not drains:
+                    k.write(f"{', '.join(names)} = {pipes[role - 1]}.pop()")
+                for name, field in zip(names, fields):
+                    k.declare(name, *field)
+                statements(k, k.randint(0, 2))
+                if role < last:
+                    fields = [pipe_field(k) for _ in range(k.randint(1, 2))]
+                    k.write(f"{pipes[role]}.push({', '.join([values.operand(k, *field) for field in fields])})")
+                assign(k, carried)
+                finish(k)
+                k.counters.pop()
+                if drains:
+                    k.write(f"{index} += 1")
+            expose(carried)
+            finish(k)
+    k.options["num_warps"] = launched
+
+
+def pipe_field(k):
+    """A type and a shape small enough that every target has room for all the stages."""
+    dtype, shape = values.any_dtype(k), values.some_shape(k, scalars=True)
+    return dtype, shape if math.prod(shape) * max(dtype.bits, 8) <= 8 * 4096 else (16, 32)

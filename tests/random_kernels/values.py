@@ -30,6 +30,9 @@ def load(k, dtype, shape, small=False):
         index = k.let(operand(k, k.pick(I32, I64, I16, U32), shape))
         return f"tl.load({buffer} + {index}, ({index} >= 0) & ({index} < {k.pick(64, 1000)}))"
     arguments = [indices.anywhere(k, buffer, shape)]
+    if k.chance(0.06):
+        condition = k.pick(indices.mask(k, shape), indices.mask(k, ()))
+        arguments = [f"tl.where({condition}, {arguments[0]}, {indices.anywhere(k, buffer, shape)})"]
     if k.chance(0.5):
         arguments.append(indices.mask(k, shape) if k.chance(0.8) else operand(k, BOOL, shape))
         if k.chance(0.5):
@@ -49,7 +52,7 @@ def operand(k, dtype, shape):
         variable, suffix = k.recent(exact if exact and k.chance(0.7) else fitting)
         return cast(f"{variable}{suffix}", variable.dtype, dtype)
     if k.chance(0.1):
-        return cast(f"tl.full({shape}, {k.pick(0, 1, 2, 7)}, tl.int32)", I32, dtype)
+        return cast(f"tl.full({shape}, {k.pick(0, 1, 2, 7, -1, k.randint(-70000, 70000))}, tl.int32)", I32, dtype)
     if k.chance(0.3):
         if dtype == BOOL:
             return indices.mask(k, shape) + (f".broadcast_to({shape})" if shape else "")
