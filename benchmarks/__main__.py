@@ -1,6 +1,6 @@
 """Measures Warploom against its peers, and prints the results as Markdown.
 
-    python -m benchmarks [gemm] [plain] [rows] [liger] [compile] [first] [tuning] [launch] [--json FILE]
+    python -m benchmarks [GROUP ...] [--json FILE]
 
 Without a GPU it only rehearses, on the simulator and with tiny shapes; compile times are real even then.
 """
@@ -19,10 +19,10 @@ import torch
 import triton
 
 import warploom
-from benchmarks import cold_start, compile_time, gemm, launch_time, liger, plain, rows
+from benchmarks import cold_start, compile_time, gemm, launch_time, liger, ops_attention, ops_rows, plain, rows, threads
 from benchmarks.method import GPU, Result
 
-GROUPS = ["gemm", "plain", "rows", "liger", "compile", "first", "tuning", "launch"]
+GROUPS = ["gemm", "plain", "rows", "threads", "attention", "norms", "liger", "compile", "first", "tuning", "launch"]
 
 
 def main() -> int:
@@ -46,6 +46,9 @@ def main() -> int:
         "gemm": gemm.cases([gemm.EXAMPLE, *(gemm.SWEEP if arguments.sweep else []), *arguments.tiles]),
         "plain": plain.cases(),
         "rows": rows.cases(),
+        "threads": threads.cases(),
+        "attention": ops_attention.cases(),
+        "norms": ops_rows.cases(),
         "liger": liger.cases(),
         "compile": compile_time.cases(),
         "first": cold_start.first_result_cases(),
@@ -72,8 +75,11 @@ def main() -> int:
     print("| Case | Unit | Warploom | Peer | Peer's figure | Warploom / peer | Configurations |")
     print("|---|---|---|---|---|---|---|")
     print("\n".join([row(*result) for result in results] + [f"| {name} | | failed | | | | |" for name in failures]))
-    if ratios := [result.ours / result.theirs for name, result in results if name in cases["liger"]]:
-        print(f"\nLiger: geometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}.")
+    for group in ["threads", "liger"]:
+        if ratios := [result.ours / result.theirs for name, result in results if name in cases[group]]:
+            print(
+                f"\n{group.title()}: geometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}."
+            )
     if arguments.json:
         records = [{"case": name, **dataclasses.asdict(result)} for name, result in results]
         report = {"card": card, "versions": versions, "results": records, "failed": failures}

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib
 import os
 import subprocess
 import sys
@@ -49,6 +50,12 @@ def no_kernel_races(request):
         yield
 
 
+@pytest.fixture(scope="session")
+def needs(device):
+    """Imports a large package. A machine with a GPU may lack it; any other has installed the requirements."""
+    return pytest.importorskip if device == "cuda" else importlib.import_module
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keeps the tests out of the user's cache, and the user's cache out of the tests."""
@@ -78,6 +85,18 @@ def ptxas_accepts_every_kernel():
     refused = [f"{origin}:\n{outcome.exception()}" for origin, outcome in checks.values() if outcome.exception()]
     if refused:
         pytest.fail(f"ptxas refused {len(refused)} of {len(checks)} kernels\n\n" + "\n\n".join(refused[:10]), False)
+
+
+@pytest.fixture
+def lean_kernels():
+    """Fails a test that compiles a kernel for Hopper which spills, or whose wgmma ptxas serializes."""
+    kernels = []
+    warploom._native.compile_hooks.append(kernels.append)
+    yield
+    warploom._native.compile_hooks.remove(kernels.append)
+    for kernel in kernels if toolkit.HOPPER else []:
+        assembly = toolkit.assemble(kernel)
+        assert not assembly.spilled_bytes and "(C75" not in assembly.log, f"{kernel.name}: {assembly.log}"
 
 
 @pytest.fixture

@@ -12,9 +12,11 @@ mod kernel;
 mod options;
 mod passes;
 mod pipeline;
+mod threads;
 mod unit;
 
 pub use error::Error;
 pub use kernel::{Assertion, BarrierInfo, BarrierPurpose, HostExpr, Kernel, KernelParam, RoleInfo, TensorMapPlan};
 pub use options::{Options, Target};
 pub use pipeline::compile;
+pub use threads::{SplitBarrier, ThreadFacts};

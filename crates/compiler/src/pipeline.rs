@@ -24,6 +24,8 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     rebase_carried_indices,
     fuse_products,
     widen_dots,
+    lift_addresses,
+    unroll_threads,
     simplify,
     remove_dead_code,
     pipeline_loops,
@@ -51,13 +53,18 @@ pub fn compile(function: Function, options: &Options) -> std::result::Result<Ker
     Ok(kernel)
 }
 
-/// The compiler gives up its own roles, and then stages, before it gives up the kernel.
+/// The compiler gives up staging memory, its own roles, and then stages, before it gives up the kernel.
 fn fit(function: &Function, options: &Options, mut ambition: Ambition) -> Result<Kernel> {
     loop {
         let mut unit = Unit { ambition, ..Unit::new(function.clone(), options.clone()) };
         ambition = match (attempt(&mut unit), unit.achieved) {
-            (Err(Error::OutOfResources { .. }), Some(Ambition { roles, stages, apart })) => {
-                Ambition { roles: false, stages: stages - u32::from(!roles), apart }
+            (Err(Error::OutOfResources { resource: "shared memory", required, limit, .. }), _)
+                if unit.staged <= ambition.staging && unit.staged >= required - limit + 4096 =>
+            {
+                Ambition { staging: unit.staged - (required - limit), ..ambition }
+            }
+            (Err(Error::OutOfResources { .. }), Some(Ambition { roles, stages, apart, .. })) => {
+                Ambition { roles: false, stages: stages - u32::from(!roles), apart, ..Ambition::FULL }
             }
             (outcome, _) => return outcome,
         };

@@ -19,7 +19,7 @@ pub struct Unit {
     /// The tensor maps that the launch encodes, and the descriptor of each.
     pub maps: Vec<(TensorMapPlan, Value)>,
 
-    /// The most that `pipeline_loops` may do, and the most that it did.
+    /// The most that the passes may do, and the most that `pipeline_loops` did.
     pub ambition: Ambition,
     pub achieved: Option<Ambition>,
     /// The parameters that it took not to overlap: one that is read, and one that is written.
@@ -39,6 +39,8 @@ pub struct Unit {
     pub strides: Strides,
     /// The layout of each tile that lives in registers. A tile with none is index arithmetic.
     pub layouts: FxHashMap<Value, Rc<RegisterLayout>>,
+    /// The most bytes that a descriptor store is staged in.
+    pub staged: u32,
     /// The layout of each view of shared memory.
     pub views: FxHashMap<Value, SharedLayout>,
 
@@ -52,17 +54,19 @@ pub struct Unit {
     pub registers: Option<u32>,
 }
 
-/// How far plain loops are rewritten.
+/// How much the compiler spends on speed. It lowers this until the kernel fits.
 #[derive(Clone, Copy)]
 pub struct Ambition {
     pub roles: bool,
     pub stages: u32,
     /// Whether different arguments may be taken not to overlap.
     pub apart: bool,
+    /// The bytes that one descriptor store may be staged in. More would only keep other blocks off the multiprocessor.
+    pub staging: u32,
 }
 
 impl Ambition {
-    pub const FULL: Self = Self { roles: true, stages: 32, apart: true };
+    pub const FULL: Self = Self { roles: true, stages: 32, apart: true, staging: 64 * 1024 };
 }
 
 #[derive(Clone)]
@@ -189,6 +193,7 @@ impl Unit {
             threads: Default::default(),
             strides: Strides::default(),
             layouts: FxHashMap::default(),
+            staged: 0,
             views: FxHashMap::default(),
             buffers: FxHashMap::default(),
             tickets: Tickets::default(),

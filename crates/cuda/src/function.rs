@@ -37,6 +37,8 @@ unsafe impl Sync for Function {}
 pub struct Launch {
     /// In blocks. The first extent is a multiple of the cluster's size.
     pub grid: [u32; 3],
+    /// In threads, for a function that takes other blocks than those that it was loaded for.
+    pub block: Option<[u32; 3]>,
     pub stream: Stream,
     /// Lets the kernel start before the one ahead of it in the stream has ended.
     pub programmatic: bool,
@@ -144,13 +146,14 @@ impl Function {
             attributes[count].value.cooperative = 1;
             count += 1;
         }
+        let block = launch.block.unwrap_or([self.threads, 1, 1]);
         consume(&CUlaunchConfig {
             gridDimX: launch.grid[0],
             gridDimY: launch.grid[1],
             gridDimZ: launch.grid[2],
-            blockDimX: self.threads,
-            blockDimY: 1,
-            blockDimZ: 1,
+            blockDimX: block[0],
+            blockDimY: block[1],
+            blockDimZ: block[2],
             sharedMemBytes: self.shared_bytes,
             hStream: launch.stream.raw(),
             attrs: if count == 0 { ptr::null_mut() } else { attributes.as_mut_ptr() },

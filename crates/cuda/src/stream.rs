@@ -23,6 +23,12 @@ impl Stream {
         Self(stream as usize)
     }
 
+    /// What [`Stream::from_raw`] was given, as a number.
+    #[doc(hidden)]
+    pub fn handle(self) -> usize {
+        self.0
+    }
+
     pub(crate) fn raw(self) -> CUstream {
         self.0 as CUstream
     }
@@ -46,6 +52,20 @@ impl Event {
         // SAFETY: the event is new, and the stream's maker vouched for it.
         unsafe { call!(cuEventRecord(handle, stream.raw()))? };
         Ok(event)
+    }
+
+    /// Makes what is queued in `stream` from now on wait for this event.
+    pub fn hold_up(&self, stream: Stream) -> Result<(), Error> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the event is alive, and the stream's maker vouched for it.
+        unsafe { call!(cuStreamWaitEvent(stream.raw(), self.handle, 0)) }
+    }
+
+    /// Blocks until the event has happened.
+    pub fn wait(&self) -> Result<(), Error> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the event is alive and recorded.
+        unsafe { call!(cuEventSynchronize(self.handle)) }
     }
 
     /// Waits for this event, and gives the time since an earlier one.

@@ -47,6 +47,11 @@ pub trait Resolver: Any + Send + Sync {
     fn default(&self, _parameter: &str) -> Option<Constant> {
         None
     }
+
+    /// Whether the host knows the function as a `@wl.kernel` or a `@wl.func`, although its source may not say so.
+    fn is_thread_level(&self) -> bool {
+        false
+    }
 }
 
 /// An object that only the host understands. Its attributes are what it resolves.

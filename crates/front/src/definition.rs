@@ -87,6 +87,11 @@ impl Definition {
         self.syntax.defaults.get(index).and_then(Option::as_ref).map(|value| eval::constant(self, value)).transpose()
     }
 
+    /// Whether it is a `@wl.kernel` or a `@wl.func`.
+    pub fn is_thread_level(&self) -> bool {
+        self.is_decorated("func") || self.resolver.is_thread_level()
+    }
+
     pub(crate) fn is_decorated(&self, word: &str) -> bool {
         self.syntax.decorators.iter().any(|decorator| decorator == word)
     }

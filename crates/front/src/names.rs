@@ -4,7 +4,7 @@ use warploom_ir::{DType, Elem};
 
 use crate::builtins::{self, Native};
 use crate::constant::{DTYPES, FOREIGN_DTYPES};
-use crate::{Constant, limits, prelude};
+use crate::{Constant, limits, prelude, threads};
 
 /// A function that the front end implements itself.
 #[derive(Clone, Copy)]
@@ -69,7 +69,8 @@ impl Namespace {
             let function = self.files().iter().find_map(|file| file.get(name));
             function.filter(|_| !name.starts_with('_')).map(Constant::Function)
         };
-        native().or_else(member).or_else(dtype).or_else(written)
+        let of_threads = || (self == Self::ROOT).then(|| threads::member(name)).flatten();
+        native().or_else(member).or_else(dtype).or_else(written).or_else(of_threads)
     }
 
     /// Its public names.
@@ -77,12 +78,19 @@ impl Namespace {
         let natives = self.natives().iter().flat_map(|table| table.iter().map(|native| native.name));
         let members = self.members().iter().map(|(name, _)| *name);
         let written = self.files().iter().flat_map(|file| file.names());
-        natives.chain(members).chain(self.dtypes()).chain(written).filter(|name| !name.starts_with('_'))
+        let of_threads = threads::names().take_while(move |_| self == Self::ROOT);
+        natives
+            .chain(of_threads)
+            .chain(members)
+            .chain(self.dtypes())
+            .chain(written)
+            .filter(|name| !name.starts_with('_'))
     }
 
     fn natives(self) -> &'static [&'static [Native]] {
         use builtins::*;
-        static LANGUAGE: [&[Native]; 9] = [
+        static LANGUAGE: [&[Native]; 10] = [
+            threads::print::LANGUAGE,
             memory::LANGUAGE,
             create::LANGUAGE,
             arithmetic::LANGUAGE,
@@ -93,6 +101,7 @@ impl Namespace {
             window::LANGUAGE,
             hardware::LANGUAGE,
         ];
+        static PYTHON: [&[Native]; 2] = [python::BUILTINS, threads::print::PYTHON];
         static ROOT: [&[Native]; 2] = [roles::ROOT, meta::ROOT];
         match self.0 {
             Kind::Root => &ROOT,
@@ -100,7 +109,7 @@ impl Namespace {
             Kind::Cuda => std::slice::from_ref(&hardware::CUDA),
             Kind::TargetInfo => std::slice::from_ref(&hardware::TARGET_INFO),
             Kind::Hardware => std::slice::from_ref(&hardware::BARE),
-            Kind::Python => std::slice::from_ref(&python::BUILTINS),
+            Kind::Python => &PYTHON,
             Kind::PropagateNan | Kind::Extra | Kind::Libdevice => &[],
         }
     }
@@ -136,7 +145,7 @@ impl Namespace {
 
     fn files(self) -> &'static [&'static prelude::File] {
         static LANGUAGE: [&prelude::File; 4] = [&prelude::MATH, &prelude::STANDARD, &prelude::RANDOM, &prelude::DOT];
-        static LIBDEVICE: [&prelude::File; 1] = [&prelude::LIBDEVICE];
+        static LIBDEVICE: [&prelude::File; 2] = [&prelude::LIBDEVICE, &prelude::SPECIAL];
         match self.0 {
             Kind::Language => &LANGUAGE,
             Kind::Libdevice => &LIBDEVICE,

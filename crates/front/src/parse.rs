@@ -211,7 +211,16 @@ impl Lowering<'_> {
 
     fn target(&mut self, target: &ast::Expr) -> Expr {
         let target = self.expr(target);
-        target.each_target(&mut |name| self.assigned.push(name));
+        // Assigning to `v[0]` or to `v.x` gives `v` a new vector.
+        let mut whole = &target;
+        loop {
+            whole = match &whole.kind {
+                ExprKind::Index(parts) => &parts[0],
+                ExprKind::Attribute(of, _) => of,
+                _ => break,
+            };
+        }
+        whole.each_target(&mut |name| self.assigned.push(name));
         target
     }
 
@@ -250,8 +259,8 @@ impl Lowering<'_> {
                 StmtKind::Assert { test: self.expr(&stmt.test), message: stmt.msg.as_ref().map(|text| self.expr(text)) }
             }
             S::Raise(_) => StmtKind::Raise,
-            S::Break(_) => unsupported("`break`", "use a `while` loop, and make this part of its condition"),
-            S::Continue(_) => unsupported("`continue`", "put the rest of the loop's body under an `if`"),
+            S::Break(_) => StmtKind::Break,
+            S::Continue(_) => StmtKind::Continue,
             S::FunctionDef(_) => unsupported("a nested function", "define it outside the kernel, with `@jit`"),
             S::Import(_) | S::ImportFrom(_) => unsupported("`import`", "import it at the top of the file"),
             _ => StmtKind::Unsupported(OTHER_SYNTAX),

@@ -25,13 +25,18 @@ pub static MATH: File = File::new(include_str!("../prelude/math.py"));
 pub static STANDARD: File = File::new(include_str!("../prelude/standard.py"));
 pub static RANDOM: File = File::new(include_str!("../prelude/random.py"));
 pub static MEMORY: File = File::new(include_str!("../prelude/memory.py"));
+pub static THREADS: File = File::new(include_str!("../prelude/threads.py"));
+pub static VECTORS: File = File::new(include_str!("../prelude/vectors.py"));
 pub static DOT: File = File::new(include_str!("../prelude/dot.py"));
 pub static ELEMENTARY: File = File::new(include_str!("../prelude/elementary.py"));
 pub static LIBDEVICE: File = File::new(include_str!("../prelude/libdevice.py"));
+pub static SPECIAL: File = File::new(include_str!("../prelude/special.py"));
 
 /// The function with this name, from the first file that has one.
 pub fn function(name: &str) -> Option<Definition> {
-    [&MATH, &STANDARD, &ELEMENTARY, &MEMORY, &DOT, &RANDOM, &LIBDEVICE].into_iter().find_map(|file| file.get(name))
+    [&MATH, &STANDARD, &ELEMENTARY, &MEMORY, &DOT, &RANDOM, &LIBDEVICE, &SPECIAL, &THREADS, &VECTORS]
+        .into_iter()
+        .find_map(|file| file.get(name))
 }
 
 impl File {
@@ -85,7 +90,7 @@ mod tests {
 
     #[test]
     fn every_function_is_indexed_and_parses() {
-        for file in [&MATH, &STANDARD, &ELEMENTARY, &MEMORY, &DOT, &RANDOM, &LIBDEVICE] {
+        for file in [&MATH, &STANDARD, &ELEMENTARY, &MEMORY, &DOT, &RANDOM, &LIBDEVICE, &SPECIAL, &THREADS, &VECTORS] {
             assert_eq!(file.names().count(), file.text.matches("\ndef ").count());
             for name in file.names() {
                 assert!(file.get(name).is_some(), "{name} does not parse");

@@ -53,6 +53,8 @@ pub enum StmtKind {
     While { test: Expr, body: Body },
     With { context: Expr, target: Option<Expr>, body: Arc<Body> },
     Return(Option<Expr>),
+    Break,
+    Continue,
     Assert { test: Expr, message: Option<Expr> },
     Raise,
     Unsupported(Unsupported),

@@ -145,6 +145,8 @@ pub struct Function {
     pub span: Span,
     pub params: Vec<Param>,
     pub pipes: Vec<Pipe>,
+    /// Whether all of the body is [thread-level](crate::thread) code.
+    pub thread_level: bool,
     pub body: Block,
     pub sources: Sources,
     types: Vec<Type>,

@@ -10,6 +10,7 @@ mod machine;
 mod op;
 mod print;
 mod source;
+pub mod thread;
 mod types;
 mod verify;
 
@@ -18,7 +19,7 @@ pub use function::{Block, Function, Inst, Param, Pipe, PipeId, Value};
 pub use machine::{Machine, Transfer};
 pub use op::{
     AtomicOp, BinaryOp, CacheHint, CompareOp, Eviction, Hint, LoopKind, MemoryHints, Op, Ordering, Padding, Precision,
-    Role, Rounding, Scope, Special, UnaryOp,
+    Role, Rounding, Schedule, Scope, Special, UnaryOp,
 };
 pub use source::{FileId, Location, SourceFile, Sources, Span};
 pub use types::{DType, Elem, Shape, Tile, Type};

@@ -223,6 +223,7 @@ pub enum Op {
         scope: Scope,
     },
 
+    Thread(crate::thread::Thread),
     Machine(Machine),
 }
 
@@ -230,13 +231,21 @@ pub enum Op {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum LoopKind {
     /// Python's `range`, over scalars of one integer type. The item is the index.
-    Range { start: Value, end: Value, step: Value },
+    Range { start: Value, end: Value, step: Value, schedule: Schedule },
     /// Runs while the first carried value, a scalar bool, holds. There is no item.
     While,
     /// Pops until the pushing role has ended and the pipe is empty. The items are the pipe's fields.
     Pipe(PipeId),
     /// The item is this block's program id on axis 0, then each that it takes over.
     Programs,
+}
+
+/// The user's wishes for how a loop loads ahead. They never change what it computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Schedule {
+    pub stages: Option<u32>,
+    /// Whether its loads get a role of their own.
+    pub specialize: Option<bool>,
 }
 
 /// One of the jobs that a block's warps divide between them.
@@ -290,7 +299,7 @@ pub enum UnaryOp {
     ReverseBits,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum BinaryOp {
     /// Integers wrap. The compiler may fuse a float `Mul` into an `Add` or a `Sub`.
     Add,
@@ -382,7 +391,7 @@ pub enum Scope {
 }
 
 /// What a descriptor load gives outside the tensor.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Padding {
     #[default]
     Zero,
@@ -445,11 +454,12 @@ macro_rules! visit_operands {
             Op::MakeDesc { base, shape, strides, .. } => [base].into_iter().chain(shape).chain(strides).for_each(visit),
             Op::DescLoad { desc, offsets, .. } => [desc].into_iter().chain(offsets).for_each(visit),
             Op::DescStore { desc, offsets, value, .. } => [desc, value].into_iter().chain(offsets).for_each(visit),
-            Op::Loop { kind: LoopKind::Range { start, end, step }, inits } => {
+            Op::Loop { kind: LoopKind::Range { start, end, step, .. }, inits } => {
                 [start, end, step].into_iter().chain(inits).for_each(visit)
             }
             Op::Loop { inits, .. } => inits.into_iter().for_each(visit),
             Op::Push { values, to, .. } => values.into_iter().chain(to).for_each(visit),
+            Op::Thread(thread) => thread.$machine(visit),
             Op::Machine(machine) => machine.$machine(visit),
         }
     }};
@@ -492,6 +502,7 @@ impl Op {
         match self {
             Op::Special(special) => !matches!(special, Special::GlobalTimer | Special::Multiprocessor),
             Op::InlineAsm { pure, .. } => *pure,
+            Op::Thread(thread) => thread.is_pure(),
             Op::Const(_) | Op::Arange { .. } | Op::Broadcast { .. } | Op::Reshape { .. } | Op::Permute { .. } => true,
             Op::Join { .. } | Op::Part { .. } | Op::Gather { .. } | Op::Reduce { .. } | Op::Scan { .. } => true,
             Op::Dot { .. } | Op::MakeDesc { .. } => true,

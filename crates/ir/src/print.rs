@@ -31,6 +31,7 @@ impl Function {
             }
             match &inst.op {
                 Op::Machine(machine) => writeln!(f, "{machine:?}")?,
+                Op::Thread(thread) => writeln!(f, "{thread:?}")?,
                 Op::Roles(roles) => {
                     let roles: Vec<String> =
                         roles.iter().map(|role| format!("{:?}: {} x {}", role.name, role.copies, role.warps)).collect();

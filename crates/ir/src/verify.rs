@@ -147,6 +147,7 @@ impl Verifier<'_> {
             Op::Pop { pipe } => {
                 require(context.in_role && self.fits(*pipe, results), "outside a role, or not the pipe's fields")
             }
+            Op::Thread(thread) => require(thread.is_valid(f, inst), "the types do not fit the operation"),
             Op::Machine(machine) => self.machine(machine, results),
             op => match results {
                 [result] => self.expression(op, *result),
@@ -265,7 +266,7 @@ impl Verifier<'_> {
         let agree = [carried, &body.yields, &inst.results].iter().all(|values| self.same_types(values, inits));
         require(agree, "the carried types differ")?;
         let holds = match kind {
-            LoopKind::Range { start, end, step } => {
+            LoopKind::Range { start, end, step, .. } => {
                 let dtype = self.f.dtype(*start);
                 dtype.is_int() && items.len() == 1 && self.scalars(&[*start, *end, *step, items[0]], dtype)
             }

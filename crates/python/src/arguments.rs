@@ -2,6 +2,8 @@
 //!
 //! What a type is gets worked out once and remembered by the type's address, so a warm launch asks no questions.
 
+mod threads;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyTypeError;
@@ -14,7 +16,9 @@ use warploom::binding::{Call, Rule};
 use warploom::{Device, Padding, Tensor};
 use warploom_front::Constant;
 
+pub use self::threads::Expected;
 use crate::failure::Outcome;
+use crate::foreign::Loan;
 use crate::resolve;
 use crate::tensors::{Found, Protocol};
 
@@ -27,6 +31,8 @@ pub struct Converter<'a, 'py> {
     pub call: Call<'a>,
     /// Descriptors' tensors, which nothing else is bound to keep alive during the launch.
     bases: SmallVec<[Bound<'py, PyAny>; 8]>,
+    /// The tensors of libraries whose streams the launch must keep in order with.
+    pub loans: Vec<Loan>,
     depth: u32,
 }
 
@@ -66,6 +72,10 @@ impl<'a, 'py> Converter<'a, 'py> {
             // SAFETY: the protocol is that of the value's type.
             Kind::Tensor(protocol) => match unsafe { protocol.find(&rule.name, value)? } {
                 Found::Memory(tensor) => self.call.tensor(rule, tensor)?,
+                Found::Lent(loan) => {
+                    self.call.tensor(rule, loan.tensor)?;
+                    self.loans.push(*loan);
+                }
                 Found::Placeholder(dtype) => self.call.placeholder(rule, dtype),
             },
             Kind::Constexpr => self.call.constant(constant(value)?),
@@ -123,6 +133,7 @@ impl<'a, 'py> Converter<'a, 'py> {
         let tensor = unsafe {
             match protocol.find(&rule.name, &base)? {
                 Found::Memory(tensor) => tensor,
+                Found::Lent(loan) => self.loans.push_mut(*loan).tensor,
                 Found::Placeholder(dtype) => Tensor::from_raw(Device::Simulator, dtype, 0, 0..0),
             }
         };

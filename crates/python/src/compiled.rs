@@ -115,6 +115,7 @@ impl CompiledKernel {
         fields.set_item("arch", self.inner.target())?;
         fields.set_item("shared", self.inner.shared_bytes())?;
         fields.set_item("num_warps", self.inner.threads() / 32)?;
+        fields.set_item("loops", self.inner.loops())?;
         fields.set_item("num_stages", options.num_stages)?;
         fields.set_item("num_ctas", 1)?;
         fields.set_item("cluster", options.cluster)?;
@@ -173,7 +174,8 @@ impl CompiledKernel {
         }
         let device = converter.call.device().unwrap_or_else(|| self.last_device());
         // SAFETY: every argument has been compared with what the variant was compiled for.
-        unsafe { dispatch::launch(py, &self.inner, &converter.call, device, grid) }
+        let launch = || unsafe { dispatch::launch(py, &self.inner, &converter.call, device, grid) };
+        crate::foreign::in_order(py, &converter.loans, device, launch)
     }
 
     fn __getitem__<'py>(this: &Bound<'py, Self>, grid: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {

@@ -1,7 +1,9 @@
 //! What PyTorch, if the program has imported it, says about the current device and stream.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -25,6 +27,10 @@ pub fn default(py: Python<'_>) -> PyResult<Device> {
 pub fn stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
     static RAW_STREAM: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let Device::Gpu(ordinal) = device else { return Ok(Stream::default()) };
+    if let Some(handle) = CHOSEN_STREAM.get() {
+        // SAFETY: whoever entered `wl.on_stream` vouches for it.
+        return Ok(unsafe { Stream::from_raw(handle as *mut c_void) });
+    }
     let raw_stream = match RAW_STREAM.get(py) {
         Some(function) => function,
         None => {
@@ -36,6 +42,38 @@ pub fn stream(py: Python<'_>, device: Device) -> PyResult<Stream> {
     let handle: usize = raw_stream.bind(py).call1((ordinal,))?.extract()?;
     // SAFETY: PyTorch works in the primary context, and never destroys a stream that is current.
     Ok(unsafe { Stream::from_raw(handle as *mut c_void) })
+}
+
+thread_local! {
+    static CHOSEN_STREAM: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Overrides the stream of this thread's launches, or with `None` stops doing so. Returns the previous choice.
+#[pyfunction]
+pub fn choose_stream(handle: Option<usize>) -> Option<usize> {
+    CHOSEN_STREAM.replace(handle)
+}
+
+pub fn stream_is_chosen() -> bool {
+    CHOSEN_STREAM.get().is_some()
+}
+
+/// Waits for every launch on a device: by default the one that `wl.zeros` would choose.
+#[pyfunction]
+#[pyo3(signature = (device=None))]
+pub fn synchronize(py: Python<'_>, device: Option<&str>) -> Outcome<()> {
+    let device = device.map_or_else(|| Ok(Device::best()), named)?;
+    Ok(py.detach(|| device.synchronize())?)
+}
+
+pub fn named(name: &str) -> PyResult<Device> {
+    match name {
+        "cpu" => Ok(Device::Simulator),
+        "cuda" => Ok(Device::Gpu(0)),
+        _ => name.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Device::Gpu).ok_or_else(|| {
+            PyValueError::new_err(format!("a device is \"cpu\", \"cuda\" or such as \"cuda:1\", not {name:?}"))
+        }),
+    }
 }
 
 fn imported_torch(py: Python<'_>) -> PyResult<Option<Bound<'_, PyAny>>> {

@@ -1,5 +1,7 @@
 //! The native half of `JITFunction`: from `kernel[grid](...)` to the launch of the right variant.
 
+mod threads;
+
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -10,12 +12,13 @@ use warploom::binding::{self, Call, Draft, Launch, Variants};
 use warploom::{Device, Options};
 use warploom_front::Definition;
 
-use crate::arguments::Converter;
+pub use self::threads::Domain;
+use crate::arguments::{Converter, Expected};
 use crate::compiled::CompiledKernel;
 use crate::failure::Outcome;
 use crate::outside::Outside;
 use crate::signature::{Signature, Values};
-use crate::{devices, resolve};
+use crate::{devices, foreign, resolve};
 
 /// The base class of `JITFunction`.
 #[pyclass(subclass, frozen, module = "warploom._native")]
@@ -29,6 +32,8 @@ struct Prepared {
     definition: Definition,
     outside: Outside,
     signature: Arc<Signature>,
+    /// Only of a thread-level kernel.
+    expected: Option<Vec<Expected>>,
     variants: Variants<Py<CompiledKernel>>,
 }
 
@@ -116,7 +121,8 @@ impl Dispatcher {
         let definition = resolve::definition(this.as_any())?;
         let signature = Arc::new(Signature::new(this.as_any(), &definition)?);
         let outside = Outside::of(this.as_any())?;
-        let prepared = Arc::new(Prepared { definition, outside, signature, variants: Variants::default() });
+        let expected = definition.is_thread_level().then(|| Expected::of(this.as_any())).transpose()?;
+        let prepared = Arc::new(Prepared { definition, expected, outside, signature, variants: Variants::default() });
         Ok(this.get().lock().get_or_insert_with(|| prepared.clone()).clone())
     }
 
@@ -135,6 +141,9 @@ fn dispatch<'py>(
 ) -> Outcome<Py<CompiledKernel>> {
     let py = kernel.py();
     let prepared = Dispatcher::prepared(kernel)?;
+    if let Some(expected) = &prepared.expected {
+        return threads::dispatch(&prepared, expected, grid, args, kwargs);
+    }
     let signature = &prepared.signature;
     let mut values = Values::new();
     let options = signature.bind(args, kwargs, &mut values)?;
@@ -155,7 +164,8 @@ fn dispatch<'py>(
     compiled.get().remember(device);
     if let Some(grid) = grid {
         // SAFETY: the variant was found by this call's arguments.
-        unsafe { launch(py, &compiled.get().inner, call, device, grid)? };
+        let launch = || unsafe { launch(py, &compiled.get().inner, call, device, grid) };
+        foreign::in_order(py, &converter.loans, device, launch)?;
     }
     Ok(compiled)
 }

@@ -3,6 +3,8 @@
 //! A tensor's type offers a table of C functions. One of them describes a tensor in place, with no Python call and no
 //! allocation. The layouts here are those of `dlpack.h`, major version 1.
 
+mod capsules;
+
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
@@ -11,6 +13,8 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use warploom::{DType, Device};
+
+pub use self::capsules::{Contents, export, open, place};
 
 #[repr(C)]
 struct Table {
@@ -82,13 +86,24 @@ impl Exchange {
             }
             description.assume_init()
         };
-        let device = match description.device_type {
+        // SAFETY: the arrays are the tensor's own.
+        unsafe { description.view() }
+    }
+}
+
+impl Description {
+    /// # Safety
+    ///
+    /// Its arrays are null or have one entry for each axis, and last for `'a`.
+    #[inline]
+    unsafe fn view<'a>(&self) -> Option<View<'a>> {
+        let device = match self.device_type {
             // Pageable and pinned host memory.
             1 | 3 => Device::Simulator,
-            2 => Device::Gpu(usize::try_from(description.device_id).ok()?),
+            2 => Device::Gpu(usize::try_from(self.device_id).ok()?),
             _ => return None,
         };
-        let dtype = match (description.code, description.bits, description.lanes) {
+        let dtype = match (self.code, self.bits, self.lanes) {
             (0, 8, 1) => DType::I8,
             (0, 16, 1) => DType::I16,
             (0, 32, 1) => DType::I32,
@@ -106,12 +121,12 @@ impl Exchange {
             (12, 8, 1) => DType::F8E5M2,
             _ => return None,
         };
-        let axes = |numbers: *const i64| match usize::try_from(description.rank).ok()? {
+        let axes = |numbers: *const i64| match usize::try_from(self.rank).ok()? {
             0 => Some(&[][..]),
             // SAFETY: an array that is not null has one entry for each axis.
             rank => (!numbers.is_null()).then(|| unsafe { slice::from_raw_parts(numbers, rank) }),
         };
-        let address = (description.data as u64).wrapping_add(description.byte_offset);
-        Some(View { device, dtype, address, shape: axes(description.shape)?, strides: axes(description.strides)? })
+        let address = (self.data as u64).wrapping_add(self.byte_offset);
+        Some(View { device, dtype, address, shape: axes(self.shape)?, strides: axes(self.strides)? })
     }
 }

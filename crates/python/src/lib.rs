@@ -4,11 +4,13 @@
 //! and options, [`arguments`] converts them, and the `warploom` crate does the rest.
 
 mod arguments;
+mod array;
 mod compiled;
 mod devices;
 mod dispatch;
 mod dlpack;
 mod failure;
+mod foreign;
 mod observe;
 mod outside;
 mod resolve;
@@ -26,6 +28,10 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("compile_hooks", compiled::hooks(module.py()))?;
     module.add_class::<dispatch::Dispatcher>()?;
     module.add_class::<compiled::CompiledKernel>()?;
+    module.add_class::<dispatch::Domain>()?;
+    module.add_class::<array::Array>()?;
+    module.add_function(wrap_pyfunction!(devices::choose_stream, module)?)?;
+    module.add_function(wrap_pyfunction!(devices::synchronize, module)?)?;
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
     observe::register(module)?;

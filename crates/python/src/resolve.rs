@@ -113,7 +113,7 @@ fn known(object: &Bound<'_, PyAny>, depth: u32) -> PyResult<Option<Constant>> {
 fn home_of(module: &str) -> Option<Namespace> {
     let inside = module.strip_prefix("warploom").or_else(|| module.strip_prefix("triton"))?;
     let path = match inside {
-        "" | "._host" | "._roles" => "warploom",
+        "" | "._host" | "._roles" | "._threads" | "._vectors" => "warploom",
         _ if !inside.starts_with(".language") => return None,
         _ if inside.ends_with(".libdevice") => "warploom.language.extra.libdevice",
         _ if inside.contains(".extra.cuda") => "warploom.language.extra.cuda",
@@ -202,6 +202,10 @@ impl Resolver for Scope {
             Ok(globals.cast::<PyDict>()?.keys().iter().filter_map(|name| name.extract().ok()).collect())
         });
         globals.unwrap_or_default()
+    }
+
+    fn is_thread_level(&self) -> bool {
+        ask(|py| self.function(py)?.hasattr(intern!(py, "_thread_level"))).unwrap_or(false)
     }
 
     fn default(&self, parameter: &str) -> Option<Constant> {

@@ -12,6 +12,7 @@ use warploom_ir::Elem;
 
 use crate::devices;
 use crate::dlpack::Exchange;
+use crate::foreign::{self, Loan};
 
 /// How the instances of a type tell us about their memory.
 #[derive(Clone, Copy)]
@@ -21,10 +22,14 @@ pub enum Protocol {
     DataPointer,
     /// NumPy's `__array_interface__`.
     ArrayInterface,
+    /// `__dlpack__` or `__cuda_array_interface__`.
+    Foreign,
 }
 
 pub enum Found {
     Memory(Tensor<'static>),
+    /// The memory lasts as long as the loan.
+    Lent(Box<Loan>),
     /// Only a dtype: a `MockTensor`, for compiling ahead of a launch.
     Placeholder(DType),
 }
@@ -41,7 +46,7 @@ impl Protocol {
         // NumPy's scalars have the interface too, but no length.
         let is_array =
             class.hasattr("__len__")? && object.hasattr("__array_interface__")? && object.hasattr("dtype")?;
-        Ok(is_array.then_some(Self::ArrayInterface))
+        Ok(is_array.then_some(Self::ArrayInterface).or(foreign::is_lender(object)?.then_some(Self::Foreign)))
     }
 
     /// The memory lasts as long as `object`, which the caller holds until its launch returns.
@@ -55,16 +60,12 @@ impl Protocol {
             // SAFETY: the caller's promise.
             && let Some(view) = unsafe { exchange.view(object) }
         {
-            let span = match view.device {
-                Device::Simulator => {
-                    span(view.address, view.dtype.bytes(), view.shape, view.strides, view.dtype.bytes())
-                }
-                _ => 0..0,
-            };
+            let span = span(view.address, view.dtype.bytes(), view.shape, view.strides, view.dtype.bytes());
             // SAFETY: the span is the view's own.
             return Ok(Found::Memory(unsafe { Tensor::from_raw(view.device, view.dtype, view.address, span) }));
         }
         match self {
+            Self::Foreign => foreign::borrow(name, object).map(|loan| Found::Lent(loan.into())),
             Self::ArrayInterface => from_array_interface(name, object).map(Found::Memory),
             _ => from_data_pointer(name, object),
         }
@@ -121,7 +122,7 @@ fn from_array_interface(name: &str, array: &Bound<'_, PyAny>) -> PyResult<Tensor
 }
 
 /// From a view's lowest byte to past its highest. An element has `element` bytes; a stride counts `unit` bytes, and may be negative.
-fn span(address: u64, element: u32, shape: &[i64], strides: &[i64], unit: u32) -> Range<u64> {
+pub fn span(address: u64, element: u32, shape: &[i64], strides: &[i64], unit: u32) -> Range<u64> {
     if shape.contains(&0) || address == 0 {
         return address..address;
     }
@@ -135,7 +136,7 @@ fn span(address: u64, element: u32, shape: &[i64], strides: &[i64], unit: u32) -
 }
 
 /// Understands the dtypes of PyTorch, NumPy, `ml_dtypes` and the language by their names.
-fn dtype_of(name: &str, dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
+pub fn dtype_of(name: &str, dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
     let text: Bound<'_, PyString> = dtype.str()?;
     let text = text.to_cow()?;
     let known = match text.strip_prefix("torch.").unwrap_or(&text) {

@@ -21,6 +21,9 @@ pub struct Launch<'a> {
     pub regions: &'a [Region<'a>],
     /// Also look for races and for reads of shared memory that nothing wrote.
     pub check: bool,
+    /// Holds a barrier to the rule of `__syncthreads`: all its threads arrive, by one and the same instruction. The
+    /// hardware asks less, and counts a thread that has exited as having arrived.
+    pub whole_barriers: bool,
     /// Asked every few milliseconds, on the calling thread. True ends the run with `FaultKind::Cancelled`.
     pub cancel: Option<&'a dyn Fn() -> bool>,
 }
@@ -36,6 +39,7 @@ impl Default for Launch<'_> {
             params: &[],
             regions: &[],
             check: false,
+            whole_barriers: false,
             cancel: None,
         }
     }

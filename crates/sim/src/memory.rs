@@ -106,7 +106,8 @@ impl Device {
             globals_address,
             dynamic_shared,
             progress: 0,
-            nanoseconds: 0, whole_block: launch.whole_barriers.then(|| launch.block.iter().product()),
+            nanoseconds: 0,
+            whole_block: launch.whole_barriers.then(|| launch.block.iter().product()),
         }
     }
 

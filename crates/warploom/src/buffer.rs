@@ -65,6 +65,16 @@ impl Buffer {
         Ok(Self { device, dtype, len: data.len(), storage })
     }
 
+    #[doc(hidden)]
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    #[doc(hidden)]
+    pub fn address(&self) -> u64 {
+        Tensor::from(self).address
+    }
+
     /// Waits for the device's launches, then copies the elements out. `T` must have the size of the dtype.
     pub fn read<T: Plain>(&self) -> Result<Vec<T>, Error> {
         same_size::<T>(self.dtype)?;

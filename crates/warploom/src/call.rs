@@ -3,10 +3,13 @@
 //! The rules are Triton's, with one more class of integer. Triton knows only whether 16 divides one, so rows of 4104
 //! two-byte elements lose their 16-byte accesses; we also know whether 8 does.
 
+mod threads;
+
 use smallvec::SmallVec;
 use warploom_front::{Annotation, Argument, Constant, Parameter};
 use warploom_ir::Elem;
 
+pub use self::threads::ArrayType;
 use crate::{DType, Device, Error, Padding, Tensor};
 
 /// How one parameter treats its arguments.
@@ -33,6 +36,8 @@ impl Rule {
 /// The arguments of one launch, pushed in the order of the parameters. Usual sizes allocate nothing.
 #[derive(Default)]
 pub struct Call<'a> {
+    /// The shape of a block that the launch of a thread-level kernel asks for.
+    pub block: Option<[u64; 3]>,
     pub(crate) arguments: SmallVec<[Argument; 32]>,
     /// The bits of each parameter of the IR function, zero-extended.
     pub(crate) values: SmallVec<[u64; 64]>,

@@ -83,6 +83,18 @@ pub fn target(device: Device) -> Result<Target, Error> {
     }
 }
 
+/// Makes what `then` is given next wait for what `first` has been given.
+pub fn order_streams(device: Device, first: Stream, then: Stream) -> Result<(), Error> {
+    let Device::Gpu(ordinal) = device else { return Ok(()) };
+    Ok(Event::record(Gpu::get(ordinal)?, first)?.hold_up(then)?)
+}
+
+/// Waits for what the stream has been given.
+pub fn finish_stream(device: Device, stream: Stream) -> Result<(), Error> {
+    let Device::Gpu(ordinal) = device else { return Ok(()) };
+    Ok(Event::record(Gpu::get(ordinal)?, stream)?.wait()?)
+}
+
 pub type DeviceFacts = Properties;
 
 /// What libraries ask about a device before they choose their tiles.

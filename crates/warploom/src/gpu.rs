@@ -24,6 +24,8 @@ pub struct Usage {
 pub(crate) struct Loaded {
     gpu: &'static Gpu,
     function: Function,
+    /// The largest block that its registers allow.
+    max_threads: u32,
     pub usage: Usage,
 }
 
@@ -61,7 +63,7 @@ fn assemble(kernel: &CompiledKernel, gpu: &'static Gpu) -> Result<Loaded, Error>
         return Err(Error::exhausted(name, "resident blocks", code.cluster, 0));
     }
     let usage = Usage { registers, local_bytes: function.local_bytes()?, resident_blocks };
-    Ok(Loaded { gpu, function, usage })
+    Ok(Loaded { gpu, function, max_threads, usage })
 }
 
 impl Runner for Loaded {
@@ -75,9 +77,14 @@ impl Runner for Loaded {
 
     #[inline]
     unsafe fn run(&self, job: &Job<'_, '_>, params: &[&[u8]]) -> Result<(), Error> {
+        let threads = job.block.iter().product();
+        if threads > self.max_threads {
+            return Err(Error::exhausted(&job.kernel.name, "threads", threads, self.max_threads));
+        }
         let options = &job.kernel.options;
         let launch = warploom_cuda::Launch {
             grid: job.blocks,
+            block: Some(job.block),
             stream: job.launch.stream,
             programmatic: options.programmatic,
             cooperative: options.cooperative,

@@ -63,10 +63,10 @@ pub use warploom_sim::Counters;
 #[doc(hidden)]
 pub mod binding {
     pub use crate::cache::{Entry, set_library};
-    pub use crate::call::{Call, Rule};
+    pub use crate::call::{ArrayType, Call, Rule};
     pub use crate::check::{begin_check, end_check};
     pub use crate::compile::Draft;
-    pub use crate::device::{DeviceFacts, facts, target};
+    pub use crate::device::{DeviceFacts, facts, finish_stream, order_streams, target};
     pub use crate::error::contain;
     pub use crate::launch::{Launch, launch};
     pub use crate::profile::Recorder;

@@ -81,7 +81,8 @@ impl Runner for Simulated<'_> {
         #[allow(clippy::needless_update, reason = "the simulator has settings that a launch leaves alone")]
         let launch = sim::Launch {
             grid: job.blocks,
-            block: [job.kernel.code.threads, 1, 1],
+            block: job.block,
+            whole_barriers: job.kernel.code.thread_code.present,
             cluster: [self.cluster, 1, 1],
             dynamic_shared_bytes: job.kernel.code.shared_bytes,
             params,

@@ -9,6 +9,7 @@ from warploom.language._control import (
     assume,
     condition,
     device_assert,
+    device_print,
     max_constancy,
     max_contiguous,
     multiple_of,

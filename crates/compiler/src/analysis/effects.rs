@@ -12,6 +12,7 @@ pub fn may_write(inst: &Inst) -> bool {
         Op::Store { .. } | Op::Atomic { .. } | Op::DescStore { .. } | Op::Machine(Machine::TmaStore { .. }) => true,
         Op::Signal { .. } | Op::Wait { .. } | Op::Barrier | Op::WaitForPrerequisites => true,
         Op::InlineAsm { pure, .. } => !pure,
+        Op::Thread(ref op) => op.has_effect(),
         Op::Load { hints, .. } => hints.volatile,
         _ => false,
     }
@@ -26,6 +27,7 @@ pub fn written_roots(unit: &Unit, roots: &FxHashMap<Value, Value>, block: &Block
         }
         Op::DescStore { desc, .. } => written.push(Some(unit.descriptors[&desc].base)),
         Op::Machine(Machine::TmaStore { map, .. }) => written.push(Some(unit.descriptors[&unit.maps[map].1].base)),
+        Op::Thread(ref op) => written.extend(op.written().map(|ptr| roots.get(&ptr).copied())),
         Op::InlineAsm { ref args, pure: false, .. } => {
             written.extend(args.iter().filter_map(|arg| roots.get(arg)).map(|&root| Some(root)));
         }

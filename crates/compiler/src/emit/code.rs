@@ -16,6 +16,8 @@ pub struct Code {
     pub entry: Entry,
     pub target: Target,
     pub loc: Option<Loc>,
+    /// Whether this is thread-level code, where the lanes of a warp may part at a branch.
+    pub divergent: bool,
     scopes: Vec<Scope>,
     known: FxHashMap<Pure, Reg>,
     regs: Vec<RegInfo>,
@@ -67,7 +69,7 @@ impl Code {
     pub fn new(mut entry: Entry, target: Target) -> Self {
         let holes = RegClass::ALL.map(|class| entry.new_reg(class));
         let (scopes, known) = (vec![Scope::default()], FxHashMap::default());
-        Self { entry, target, loc: None, scopes, known, regs: Vec::new(), holes }
+        Self { entry, target, loc: None, divergent: false, scopes, known, regs: Vec::new(), holes }
     }
 
     pub fn finish(mut self) -> Entry {
@@ -145,9 +147,9 @@ impl Code {
         self.statement(Statement::Label(label));
     }
 
-    /// A branch that the whole warp takes or does not.
+    /// In tile code, the whole warp takes it or does not.
     pub fn branch(&mut self, guard: Option<Pred>, target: Label) {
-        self.statement(Statement::Instr { guard, instr: Control::Bra { target, uniform: true }.into() });
+        self.statement(Statement::Instr { guard, instr: Control::Bra { target, uniform: !self.divergent }.into() });
     }
 
     pub fn assign(&mut self, d: Reg, a: impl Into<Operand>) {

@@ -1,6 +1,6 @@
 //! Prints a lowered function as PTX, one instruction family to a file.
 //!
-//! Every scalar has the same value in all threads of its role, so all of a kernel's branches are uniform. What one
+//! In tile code a scalar has one value in all threads of its role, so every branch is uniform. What one
 //! lane issues carries a predicate made from the warp's single `elect.sync`, and sits behind no branch.
 
 mod arith;
@@ -21,6 +21,7 @@ mod prune;
 mod reduce;
 mod roles;
 mod shared;
+mod thread;
 mod tiles;
 mod tma;
 mod val;
@@ -47,10 +48,11 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let f = &*function;
     let mut module = Module::new(unit.options.target.isa(), unit.options.target.name());
     let mut entry = Entry::new(entry_name(&f.name));
-    entry.reqntid = Some([32 * unit.warps, 1, 1]);
+    entry.reqntid = (!unit.threads.open).then_some([32 * unit.warps, 1, 1]);
     entry.maxnreg = unit.registers.or(unit.options.max_registers);
     entry.reqnctapercluster = (unit.options.cluster > 1).then_some([unit.options.cluster, 1, 1]);
     let mut code = Code::new(entry, unit.options.target);
+    code.divergent = f.thread_level;
     let shared = match unit.shared_bytes {
         0 => Val::ZERO,
         _ => code.mov(RegClass::B32, module.add_variable(Variable::dynamic_shared("warploom_shared", 1024))).into(),
@@ -69,6 +71,7 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         params: Vec::new(),
         maps: Vec::new(),
         programs: None,
+        formats: thread::declare_formats(f, &mut module),
         shared,
         in_combiner: false,
     };
@@ -104,6 +107,8 @@ struct Emitter<'a> {
     maps: Vec<Symbol>,
     /// The size of the user's grid, in a kernel that starts fewer blocks.
     programs: Option<Val>,
+    /// Where each format of a print is.
+    formats: FxHashMap<&'a str, Symbol>,
     /// The address of shared memory.
     shared: Val,
     /// Whether scalars differ by thread, as they do in the combining function of a reduction.
@@ -232,6 +237,7 @@ impl<'a> Emitter<'a> {
             Op::Roles(_) => self.roles(inst, last)?,
             Op::TakeTurn => self.take_turn(),
             Op::PassTurn => self.pass_turn(),
+            Op::Thread(op) => self.thread(inst, op)?,
             Op::Machine(machine) => self.machine(inst, machine)?,
             Op::Join { .. } | Op::Gather { .. } | Op::Reduce { .. } | Op::AllGather { .. } => unlowered(inst)?,
             Op::MakeDesc { .. } | Op::DescLoad { .. } | Op::DescStore { .. } => unlowered(inst)?,

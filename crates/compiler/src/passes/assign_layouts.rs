@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use warploom_ir::thread::Thread;
 use warploom_ir::{Block, Inst, Machine, Op, Type, Value};
 use warploom_layout::{DigitSet, Operand, Product, RegisterLayout, Relation, Space, members};
 
@@ -66,8 +67,18 @@ struct Claim {
     stored: bool,
 }
 
+struct Dot {
+    product: Product,
+    a: Value,
+    b: Value,
+    result: Value,
+    warps: u32,
+}
+
 #[derive(Default)]
 struct Graph {
+    /// The results of thread-level code, where each thread holds its own element.
+    by_thread: Vec<(Value, RegisterLayout)>,
     index: FxHashSet<Value>,
     /// Every tile of data, with the warps that hold it.
     tiles: Vec<(Value, u32)>,
@@ -77,8 +88,7 @@ struct Graph {
     /// The places along which each tile is reduced or scanned.
     folded: FxHashMap<Value, DigitSet>,
     loop_depth: u32,
-    accumulators: Vec<(Value, RegisterLayout)>,
-    operands: Vec<(Value, RegisterLayout)>,
+    dots: Vec<Dot>,
 }
 
 impl Graph {
@@ -143,22 +153,15 @@ impl Graph {
                     self.link(unit, *input, *result, relation());
                 }
             }
+            Op::Thread(Thread::Region { .. }) => {
+                let places = (0..u32::BITS).map(|digit| 1 << digit);
+                let by_thread = |&tile: &Value| (tile, RegisterLayout::new(unit.space(tile), warps, places.clone()));
+                self.by_thread.extend(inst.results.iter().map(by_thread));
+            }
             Op::Gather { indices, .. } => self.alike(unit, result(), [*indices]),
             Op::Dot { a, b, acc, precision } => {
                 let product = product_of(unit, *a, result(), *precision, warps);
-                let layout = product.accumulator(f.shape(result()), warps);
-                let in_registers = match product {
-                    Product::Warpgroup => &[(Operand::A, *a)][..],
-                    Product::Warp => &[(Operand::A, *a), (Operand::B, *b)],
-                    Product::Thread => &[],
-                };
-                for &(operand, value) in in_registers {
-                    if self.is_data(unit, value) {
-                        self.operands
-                            .push((value, product.operand(operand, f.shape(value), unit.elem_bytes(value), &layout)));
-                    }
-                }
-                self.accumulators.push((result(), layout));
+                self.dots.push(Dot { product, a: *a, b: *b, result: result(), warps });
                 self.alike(unit, result(), [*acc]);
             }
             Op::Load { ptr, mask, .. } | Op::Atomic { ptr, mask, .. } => self.access(unit, op, result(), *ptr, *mask),
@@ -197,14 +200,9 @@ impl Graph {
     }
 
     fn solve(mut self, unit: &mut Unit) {
-        let accumulators = std::mem::take(&mut self.accumulators);
-        unit.layouts.extend(accumulators.iter().map(|(value, layout)| (*value, Rc::new(layout.clone()))));
-        accumulators.iter().for_each(|(value, _)| self.flood(unit, *value));
-        for (value, layout) in std::mem::take(&mut self.operands) {
-            if self.offer(unit, value, Rc::new(layout)) {
-                self.flood(unit, value);
-            }
-        }
+        unit.layouts.extend(self.by_thread.iter().map(|(value, layout)| (*value, Rc::new(layout.clone()))));
+        self.seed_dots(unit);
+        self.by_thread.iter().for_each(|(value, _)| self.flood(unit, *value));
         let mut tiles = std::mem::take(&mut self.tiles);
         tiles.sort_by_cached_key(|(value, _)| {
             Reverse((unit.f.tile(*value).numel(), self.accesses.get(value).map(|(_, claim)| *claim)))
@@ -221,10 +219,44 @@ impl Graph {
         }
     }
 
+    /// Results go before operands, which can be converted on their way in.
+    fn seed_dots(&self, unit: &mut Unit) {
+        for dot in &self.dots {
+            let choose = if self.wants_rows(dot) { Product::accumulator } else { Product::compact_accumulator };
+            unit.layouts.insert(dot.result, Rc::new(choose(dot.product, unit.f.shape(dot.result), dot.warps)));
+        }
+        self.dots.iter().for_each(|dot| self.flood(unit, dot.result));
+        for &Dot { product, a, b, result, .. } in &self.dots {
+            let in_registers = match product {
+                Product::Warpgroup => &[(Operand::A, a)][..],
+                Product::Warp => &[(Operand::A, a), (Operand::B, b)],
+                Product::Thread => &[],
+            };
+            for &(operand, value) in in_registers {
+                let layout =
+                    product.operand(operand, unit.f.shape(value), unit.elem_bytes(value), &unit.layouts[&result]);
+                if self.is_data(unit, value) && self.offer(unit, value, Rc::new(layout)) {
+                    self.flood(unit, value);
+                }
+            }
+        }
+    }
+
+    /// Whether a dot's warps should keep whole rows: if it is reduced, or one result is another dot's left operand.
+    fn wants_rows(&self, dot: &Dot) -> bool {
+        let (result, left) = (self.sharing_layout(dot.result), self.sharing_layout(dot.a));
+        result.iter().any(|tile| self.folded.contains_key(tile))
+            || self.dots.iter().any(|other| result.contains(&other.a) || left.contains(&other.result))
+    }
+
     /// Trades a seed's warps along the axes that it is reduced along for other places, so that the reductions need no
     /// shared memory. That is not worth it for long rows, since whatever is broadcast to them takes more registers too.
     fn with_rows_in_warps(&self, seed: Value, layout: RegisterLayout) -> RegisterLayout {
-        let (space, folded) = (layout.space(), self.folded_with(seed));
+        if self.folded.is_empty() || layout.space().shape().len() < 2 {
+            return layout;
+        }
+        let (space, sharing) = (layout.space(), self.sharing_layout(seed));
+        let folded = sharing.iter().filter_map(|tile| self.folded.get(tile)).fold(0, |all, places| all | places);
         let vector: DigitSet = self.accesses.get(&seed).map_or(0, |(access, _)| access.vector(&layout).iter().sum());
         let moved =
             layout.gathering(folded & layout.warp_places()).spread(members(space.digits().all() & !folded & !vector));
@@ -233,15 +265,14 @@ impl Graph {
         if fits && moved.lane_places() == layout.lane_places() { moved } else { layout }
     }
 
-    /// The places along which any tile that wants the very layout of this one is reduced or scanned.
-    fn folded_with(&self, seed: Value) -> DigitSet {
-        let (mut places, mut seen, mut stack) = (0, FxHashSet::default(), vec![seed]);
-        while let Some(value) = stack.pop().filter(|_| !self.folded.is_empty()) {
-            places |= self.folded.get(&value).unwrap_or(&0);
+    /// This tile, and all that want the very same layout.
+    fn sharing_layout(&self, tile: Value) -> FxHashSet<Value> {
+        let (mut found, mut stack) = (FxHashSet::from_iter([tile]), vec![tile]);
+        while let Some(value) = stack.pop() {
             let alike = self.links.get(&value).into_iter().flatten().filter(|(_, relation)| relation.is_none());
-            stack.extend(alike.map(|(next, _)| *next).filter(|&next| seen.insert(next)));
+            stack.extend(alike.map(|(next, _)| *next).filter(|&next| found.insert(next)));
         }
-        places
+        found
     }
 
     /// Gives the layout to a tile that has none and does not mind it.

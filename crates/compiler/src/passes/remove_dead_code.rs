@@ -53,7 +53,9 @@ impl Liveness {
         let body = &inst.blocks[0];
         let carried = &body.args[body.args.len() - inits.len()..];
         match kind {
-            LoopKind::Range { start, end, step } => [start, end, step].into_iter().for_each(|&value| self.mark(value)),
+            LoopKind::Range { start, end, step, .. } => {
+                [start, end, step].into_iter().for_each(|&value| self.mark(value))
+            }
             LoopKind::While => self.mark(inst.results[0]),
             LoopKind::Pipe(_) | LoopKind::Programs => {}
         }
@@ -101,6 +103,7 @@ impl Liveness {
 fn has_effect(inst: &Inst) -> bool {
     match &inst.op {
         Op::Load { hints, .. } => hints.volatile,
+        Op::Thread(op) => op.has_effect(),
         Op::Loop { kind, .. } => matches!(kind, LoopKind::While | LoopKind::Pipe(_)),
         Op::If { .. } | Op::DescLoad { .. } | Op::Special(_) => false,
         Op::Machine(machine) => !matches!(

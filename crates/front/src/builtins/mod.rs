@@ -28,7 +28,7 @@ pub struct Native {
 
 type Run = fn(&mut Builder, &[Arg]) -> Fallible<Val>;
 
-const fn native(name: &'static str, parameters: &'static str, run: Run) -> Native {
+pub const fn native(name: &'static str, parameters: &'static str, run: Run) -> Native {
     Native { name, parameters, run }
 }
 

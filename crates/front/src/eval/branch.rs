@@ -2,7 +2,7 @@
 
 use warploom_ir::{Block, DType, Inst, Op, Shape, Span, Tile, UnaryOp, Value};
 
-use super::frame::{Local, Scope};
+use super::frame::{Hidden, Local, Scope};
 use super::stmt::Flow;
 use super::{Builder, Val};
 use crate::error::{Fallible, Mistake};
@@ -72,6 +72,9 @@ impl Builder {
         let flows = [then_flow, other_flow];
         let [then_goes_on, other_goes_on] =
             flows.each_ref().map(|flow| !matches!(flow, Flow::Returned { when: None, .. }));
+        // A side that has left its loop's trip needs none of the variables that the other one sets.
+        let [skip, result] = [Hidden::Skip, Hidden::Result].map(|variable| self.frame.hidden(variable));
+        let left = [&then_locals, &other_locals].map(|locals| locals[skip].value() == Some(&Val::of(true)));
         let mut changed = Vec::new();
         for (name, (a, b)) in then_locals.iter().zip(&other_locals).enumerate() {
             let old = self.frame.locals[name].value();
@@ -91,6 +94,12 @@ impl Builder {
                             .advise("after a run-time `if`, a variable needs one type and shape")
                     })?;
                     changed.push((name, merged));
+                }
+                (Some(Some(only)), Some(None)) if left[1] || name == result => {
+                    changed.push((name, self.merge_one(&mut merge, 0, only)));
+                }
+                (Some(None), Some(Some(only))) if left[0] || name == result => {
+                    changed.push((name, self.merge_one(&mut merge, 1, only)));
                 }
                 (Some(Some(only)), None) => changed.push((name, self.merge_one(&mut merge, 0, only))),
                 (None, Some(Some(only))) => changed.push((name, self.merge_one(&mut merge, 1, only))),
@@ -191,6 +200,13 @@ impl Builder {
     }
 
     fn result(&mut self, merge: &mut Merge, sides: [Value; 2]) -> Fallible<Value> {
+        if self.frame.threads && self.function.dtype(sides[0]) == DType::Bool {
+            match sides.map(|side| self.splat_bits(side)) {
+                [Some(1), Some(0)] => return Ok(merge.cond),
+                [Some(0), Some(1)] => return Ok(self.not(merge.cond)),
+                _ => {}
+            }
+        }
         let mut tile = self.tile(sides[0]).clone();
         for other in [sides[1], merge.cond] {
             tile.shape = self.common_shape(&tile.shape, self.function.shape(other))?;

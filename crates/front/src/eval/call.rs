@@ -38,7 +38,10 @@ impl Builder {
     }
 
     pub fn call(&mut self, callee: &Val, mut positional: Vec<Arg>, keywords: Keywords<'_>) -> Fallible<Val> {
-        if self.frame.threads && keywords.is_empty() && let Some(result) = self.thread_call(callee, &positional)? {
+        if self.frame.threads
+            && keywords.is_empty()
+            && let Some(result) = self.thread_call(callee, &positional)?
+        {
             return Ok(result);
         }
         match callee {
@@ -130,7 +133,9 @@ impl Builder {
     fn run_body(&mut self, callee: &Definition, args: &mut [Option<Arg>]) -> Fallible<Val> {
         let declared = callee.parameters().iter().zip(&callee.syntax.defaults);
         let values = args.iter_mut().zip(declared).map(|(arg, (parameter, default))| match (arg.take(), default) {
-            (Some(arg), _) if let (true, crate::Annotation::Scalar(dtype)) = (self.frame.threads, parameter.annotation) => {
+            (Some(arg), _)
+                if let (true, crate::Annotation::Scalar(dtype)) = (self.frame.threads, parameter.annotation) =>
+            {
                 self.number_as(&arg.val, dtype).map(Val::from)
             }
             (Some(arg), _) => Ok(arg.val),

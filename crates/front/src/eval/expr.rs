@@ -226,7 +226,9 @@ impl Builder {
     }
 
     fn index(&mut self, of: &Val, index: &Arg) -> Fallible<Val> {
-        if self.context.threads && let Some(part) = self.thread_index(of, index)? {
+        if self.context.threads
+            && let Some(part) = self.thread_index(of, index)?
+        {
             return Ok(part);
         }
         match (of, &index.val) {

@@ -88,7 +88,7 @@ impl Builder {
         })
     }
 
-    pub(super) fn misapplied(&self, what: &str, a: &Val, b: &Val) -> Mistake {
+    pub fn misapplied(&self, what: &str, a: &Val, b: &Val) -> Mistake {
         let what = if what.contains(' ') { what.to_owned() } else { format!("`{what}`") };
         let mistake = self.error(format!("{what} does not apply to {} and {}", self.describe(a), self.describe(b)));
         if a.is_none() || b.is_none() { mistake.advise("guard it with `if ... is not None:`") } else { mistake }

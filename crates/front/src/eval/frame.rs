@@ -10,7 +10,9 @@ use crate::{Definition, Namespace};
 #[derive(Clone)]
 pub struct Frame {
     pub definition: Definition,
-    /// One for each of the function's names.
+    /// Whether the function is written in the thread level's language.
+    pub threads: bool,
+    /// One for each of the function's names, then the [`Hidden`] ones.
     pub locals: Vec<Local>,
     /// The outside names that have been resolved, since asking the host is slow.
     outside: Vec<(Name, Val)>,
@@ -26,6 +28,18 @@ pub enum Local {
     Spent(DType),
     /// It was set in this statement, and has no value after it.
     Gone(Scope, Span),
+}
+
+/// The variables by which a thread leaves a loop.
+#[derive(Clone, Copy)]
+pub enum Hidden {
+    /// Whether it has left this trip.
+    Skip,
+    /// Whether it has left the loop.
+    Stop,
+    /// Whether it has left the function, and with what.
+    Returned,
+    Result,
 }
 
 #[derive(Clone, Copy)]
@@ -46,8 +60,15 @@ impl Local {
 
 impl Frame {
     pub fn new(definition: &Definition, file: FileId, call: Span) -> Self {
-        let locals = vec![Local::Unset; definition.syntax.names.len()];
-        Self { definition: definition.clone(), locals, outside: Vec::new(), file, call }
+        let locals = vec![Local::Unset; definition.syntax.names.len() + Hidden::Result as usize + 1];
+        Self {
+            definition: definition.clone(),
+            threads: definition.is_thread_level(),
+            locals,
+            outside: Vec::new(),
+            file,
+            call,
+        }
     }
 
     /// What to blame for a part of this function.
@@ -56,7 +77,11 @@ impl Frame {
     }
 
     pub fn text(&self, name: Name) -> &str {
-        &self.definition.syntax.names[name]
+        self.definition.syntax.names.get(name).map_or("the result", |text| text)
+    }
+
+    pub fn hidden(&self, variable: Hidden) -> Name {
+        self.definition.syntax.names.len() + variable as usize
     }
 }
 
@@ -100,15 +125,13 @@ impl Builder {
         let found = resolver.resolve(text).map_err(|why| self.error(format!("a kernel cannot use `{text}`: {why}")))?;
         let Some(constant) = found.or_else(|| Namespace::PYTHON.get(text)) else {
             let mistake = self.error(format!("`{text}` is not defined"));
+            if frame.threads && Namespace::ROOT.get(text).is_some() {
+                return Err(mistake.advise(format!("did you mean `wl.{text}`?")));
+            }
             if Namespace::LANGUAGE.get(text).is_some() {
                 return Err(mistake.advise(format!("did you mean `tl.{text}`?")));
             }
-            if text == "print" {
-                return Err(
-                    mistake.advise("`tl.static_print` prints at compile time; store a run-time value to see it")
-                );
-            }
-            let bound = (0..frame.locals.len()).filter(|&name| frame.locals[name].value().is_some());
+            let bound = (0..frame.hidden(Hidden::Skip)).filter(|&name| frame.locals[name].value().is_some());
             let visible = bound.map(|name| frame.text(name)).chain(Namespace::PYTHON.names().map(|name| name as &str));
             return Err(mistake.suggest(text, visible.map(str::to_owned).chain(resolver.names())));
         };

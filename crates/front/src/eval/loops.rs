@@ -6,7 +6,7 @@
 use warploom_ir::{Block, DType, Inst, LoopKind, Op, Span, Tile, Value};
 
 use super::branch::Condition;
-use super::frame::{Local, Scope};
+use super::frame::{Hidden, Local, Scope};
 use super::stmt::Flow;
 use super::{Builder, Range, Val};
 use crate::Constant;
@@ -29,6 +29,12 @@ impl Builder {
     pub(super) fn for_loop(&mut self, at: Extent, target: &Expr, over: &Expr, body: &Body) -> Fallible<Flow> {
         let mut index = None;
         let (kind, items) = match self.eval(over)? {
+            ref over @ Val::Range(ref range) if let Some(copies) = self.worth_unrolling(range) => {
+                let outer = self.context.copies.replace(copies);
+                let flow = self.unrolled(target, over, body);
+                self.context.copies = outer;
+                return flow;
+            }
             Val::Range(range) if !range.unrolled => {
                 let (kind, counter, seen) = self.counted(&range)?;
                 index = Some(seen);
@@ -36,7 +42,9 @@ impl Builder {
             }
             Val::Programs => (LoopKind::Programs, vec![Tile::scalar(DType::I32)]),
             Val::Pipe(pipe) => (LoopKind::Pipe(pipe), self.popped_fields(pipe)?),
-            over @ (Val::Range(_) | Val::Tuple(_)) => return self.unrolled(target, &over, body),
+            over @ (Val::Range(_) | Val::Vector(_) | Val::Tuple(_) | Val::Named(..)) => {
+                return self.unrolled(target, &over, body);
+            }
             other => {
                 let mistake = self.error(format!("cannot loop over {}", self.describe(&other)));
                 return Err(mistake.advise("a `for` runs over a range, a tuple, a pipe or `wl.programs()`"));
@@ -44,6 +52,11 @@ impl Builder {
         };
         self.blame(at);
         let span = self.span;
+        if self.frame.threads {
+            // As in Python, an index that had a value before the loop has its last one after it.
+            self.repeat(kind, &Trip { items: Some((target, items)), index, body, test: None })?;
+            return Ok(Flow::Next);
+        }
         target.each_target(&mut |name| self.frame.locals[name] = Local::Unset);
         self.repeat(kind, &Trip { items: Some((target, items)), index, body, test: None })?;
         let after = index.map_or(Local::Gone(Scope::Loop, span), Local::Spent);
@@ -60,6 +73,19 @@ impl Builder {
         self.repeat(LoopKind::While, &Trip { items: None, index: None, body, test: Some((test, first)) })
     }
 
+    /// A thread's short loops are unrolled, so that its local arrays can stay in registers. This gives how many copies
+    /// of the body there will then be.
+    fn worth_unrolling(&self, range: &Range) -> Option<usize> {
+        const TRIPS: i128 = 32;
+        const COPIES: usize = 256;
+        let int =
+            |bound: &Val| if let Val::Const(Constant::Int(int)) = bound { i32::try_from(*int).ok() } else { None };
+        let [start, end, step] = range.bounds.each_ref().map(|bound| int(bound).map(i128::from));
+        let trips =
+            (end? - start? + step? - step?.signum()).checked_div(step?).filter(|trips| (1..=TRIPS).contains(trips))?;
+        Some(trips as usize * self.context.copies.unwrap_or(1)).filter(|&copies| self.frame.threads && copies <= COPIES)
+    }
+
     fn loop_condition(&mut self, test: &Expr) -> Fallible<Value> {
         match self.condition(test)? {
             Condition::Known(holds) => Ok(self.splat(holds.into(), Tile::scalar(DType::Bool))),
@@ -69,8 +95,13 @@ impl Builder {
     }
 
     fn unrolled(&mut self, target: &Expr, over: &Val, body: &Body) -> Fallible<Flow> {
+        self.begin_trip();
         for item in self.sequence(over)? {
             self.step()?;
+            if self.frame.threads {
+                self.where_unset(Hidden::Stop, |this| this.assign(target, item).and_then(|()| this.run(&body.stmts)))?;
+                continue;
+            }
             self.assign(target, item)?;
             match self.run(&body.stmts)? {
                 Flow::Next => {}
@@ -100,17 +131,25 @@ impl Builder {
         let downward = matches!(range.bounds[2], Val::Const(Constant::Int(..0)));
         let counter = if downward && !dtype.is_signed() { DType::I64 } else { dtype };
         let [start, end, step] = args.each_ref().map(|arg| self.scalar_int(arg, counter));
-        Ok((LoopKind::Range { start: start?, end: end?, step: step? }, counter, dtype))
+        Ok((LoopKind::Range { start: start?, end: end?, step: step?, schedule: range.schedule }, counter, dtype))
     }
 
     fn repeat(&mut self, kind: LoopKind, trip: &Trip<'_>) -> Fallible<()> {
         let span = self.span;
         let mut before = self.frame.locals.clone();
-        let (carried, mut block, after) = loop {
-            let assigned = trip.body.assigned.iter();
+        let mut assigned = trip.body.assigned.clone();
+        let result = self.frame.hidden(Hidden::Result);
+        if self.frame.threads {
+            trip.items.iter().for_each(|(target, _)| target.each_target(&mut |name| assigned.push(name)));
+            assigned.extend([self.frame.hidden(Hidden::Returned), result]);
+            assigned.sort_unstable();
+            assigned.dedup();
+        }
+        let (carried, mut block, stop, after) = loop {
+            let assigned = assigned.iter();
             let carried: Vec<(Name, Val)> =
                 assigned.filter_map(|&name| Some((name, before[name].value()?.clone()))).collect();
-            let block = self.trip(trip, &carried)?;
+            let (block, stop) = self.trip(trip, &carried)?;
             let after = std::mem::replace(&mut self.frame.locals, before.clone());
             // A constant that the body changes, such as an argument that equals 1, must start as a run-time value.
             let mut again = false;
@@ -121,9 +160,12 @@ impl Builder {
                     before[*name] = Local::Bound(decayed);
                 }
             }
+            if let (None, Some(returned)) = (before[result].value(), after[result].value()) {
+                (before[result], again) = (Local::Bound(self.blank(returned)?), true);
+            }
             self.frame.locals.clone_from(&before);
             if !again {
-                break (carried, block, after);
+                break (carried, block, stop, after);
             }
         };
 
@@ -135,8 +177,10 @@ impl Builder {
                 None => block.yields.extend(start.leaves()),
             }
         }
+        let counts_itself = self.make_stoppable(&kind, stop, &mut inits, &mut block)?;
+        let (kind, own) = if counts_itself { (LoopKind::While, 2) } else { (kind, usize::from(trip.test.is_some())) };
         let finals = self.append_loop(kind, inits, block, span);
-        let mut finals = &finals[usize::from(trip.test.is_some())..];
+        let mut finals = &finals[own..];
         for (name, start) in &carried {
             let end = self.rebuild(start, &mut finals)?;
             self.frame.locals[*name] =
@@ -150,9 +194,9 @@ impl Builder {
         Ok(())
     }
 
-    /// Builds the body. The only yield so far is the next value of a `while`'s test.
-    fn trip(&mut self, trip: &Trip<'_>, carried: &[(Name, Val)]) -> Fallible<Block> {
-        let (insts, (args, yields)) = self.nested(|this| {
+    /// Builds the body, and gives whether it has stopped the loop. The only yield so far is a `while`'s next test.
+    fn trip(&mut self, trip: &Trip<'_>, carried: &[(Name, Val)]) -> Fallible<(Block, Option<Value>)> {
+        let (insts, (args, yields, stop)) = self.nested(|this| {
             this.context.in_loop = Some(this.span);
             let mut args = Vec::new();
             if let Some((_, tiles)) = &trip.items {
@@ -169,10 +213,19 @@ impl Builder {
             if let Some((target, _)) = trip.items {
                 this.assign(target, item)?;
             }
+            this.begin_trip();
             this.run_to_end(&trip.body.stmts, "a loop")?;
-            Ok((args, Vec::from_iter(trip.test.map(|(test, _)| this.loop_condition(test)).transpose()?)))
+            let stop = this.stopped()?;
+            let again = trip.test.map(|(test, _)| match stop {
+                None => this.loop_condition(test),
+                Some(stop) => {
+                    let goes_on = this.not(stop);
+                    this.unless(goes_on, false, |this| this.loop_condition(test).map(Val::from))
+                }
+            });
+            Ok((args, Vec::from_iter(again.transpose()?), stop))
         })?;
-        Ok(Block { args, insts, yields })
+        Ok((Block { args, insts, yields }, stop))
     }
 
     /// Checks that a variable ends a trip with the type that it began with.
@@ -183,6 +236,9 @@ impl Builder {
         }
         let (name, was, becomes) = (self.frame.text(name), self.describe(start), self.describe(&end));
         let advice = match end {
+            Val::Tile(value) if self.frame.threads => {
+                format!("start it with that type, as in `wl.{}(0)`", crate::Item::from(self.function.dtype(value)))
+            }
             Val::Tile(value) if self.function.elem(value).pointee().is_none() => {
                 let Tile { elem, shape } = self.tile(value);
                 let dtype = DTYPES.iter().find(|known| known.0 == elem.repr()).map_or("", |known| known.1);

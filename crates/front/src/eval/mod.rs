@@ -21,7 +21,7 @@ mod value;
 
 use std::cell::Cell;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use warploom_ir::{DType, Elem, Function, Inst, Op, Param, Shape, Span, Tile, Type, Value};
 
 pub use self::call::Arg;
@@ -60,8 +60,6 @@ pub struct Builder {
     pub pipes: Vec<PipeUse>,
     /// What `wl.tid()` gives, in a launch by `wl.launch`.
     pub tid: Option<Val>,
-    /// Sums and products of the sizes of the block and the grid. A loop with such a step counts up.
-    pub positive: FxHashSet<Value>,
     frame: Frame,
     /// The roles that the block being built has declared and not yet built.
     team: Option<Team>,
@@ -103,7 +101,7 @@ impl Builder {
             pipes: Vec::new(),
             frame,
             tid: None,
-            positive: FxHashSet::default(),
+
             team: None,
             splats: FxHashMap::default(),
             steps: Cell::new(0),

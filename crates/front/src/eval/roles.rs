@@ -117,7 +117,7 @@ impl Builder {
             self.frame.locals[name] = Local::Bound(copy.into());
         }
         let built = self.nested(|this| {
-            this.context.role = Some(member.role.span);
+            (this.context.role, this.context.warps) = (Some(member.role.span), Some(member.role.warps));
             this.run_to_end(&member.body.stmts, "a role")
         });
         self.frame = outer;

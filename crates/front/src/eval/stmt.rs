@@ -3,7 +3,7 @@
 use warploom_ir::Value;
 
 use super::branch::Condition;
-use super::frame::Local;
+use super::frame::{Hidden, Local};
 use super::{Builder, Val};
 use crate::builtins::meta;
 use crate::error::{Fallible, Mistake};
@@ -26,6 +26,14 @@ impl Builder {
     pub(super) fn run(&mut self, stmts: &[Stmt]) -> Fallible<Flow> {
         for (index, stmt) in stmts.iter().enumerate() {
             match limits::with_stack(|| self.statement(stmt))? {
+                Flow::Next if self.hidden(Hidden::Skip).is_some_and(|skip| skip != Val::of(false)) => {
+                    let rest = &stmts[index + 1..];
+                    return if rest.is_empty() {
+                        Ok(Flow::Next)
+                    } else {
+                        self.where_unset(Hidden::Skip, |this| this.run(rest))
+                    };
+                }
                 Flow::Next => {}
                 // The IR has no return, so what follows one runs in the other side of a branch.
                 Flow::Returned { value, when: Some(returned), span } if index + 1 < stmts.len() => {
@@ -57,13 +65,22 @@ impl Builder {
             }
             StmtKind::Assign { targets, value, constexpr } => {
                 let value = self.eval(value)?;
-                let value = if *constexpr { value } else { self.assigned(value)? };
+                // A constant that goes into an array takes the array's type, with all its digits.
+                let stored =
+                    targets.iter().all(|target| matches!(target.kind, ExprKind::Index(_) | ExprKind::Attribute(..)));
+                let value = if *constexpr || stored { value } else { self.assigned(value)? };
                 targets.iter().try_for_each(|target| self.assign(target, value.clone()))?;
+            }
+            StmtKind::Update { target, op, value }
+                if self.frame.threads && !matches!(target.kind, ExprKind::Name(_)) =>
+            {
+                let value = self.eval(value)?;
+                self.assign_part(target, Some(*op), value)?;
             }
             StmtKind::Update { target, op, value } => {
                 let (old, operand) = (self.eval(target)?, self.eval(value)?);
                 self.blame(stmt.at);
-                let new = self.binary(*op, &old, &operand)?;
+                let new = self.operate(*op, &old, &operand)?;
                 let new = self.assigned(new)?;
                 self.assign(target, new)?;
             }
@@ -73,13 +90,23 @@ impl Builder {
                     Condition::Runtime(cond) => self.branch(cond, |this| this.run(then), |this| this.run(otherwise)),
                 };
             }
-            StmtKind::For { target, over, body } => return self.for_loop(stmt.at, target, over, body),
-            StmtKind::While { test, body } => self.while_loop(stmt.at, test, body)?,
+            StmtKind::For { target, over, body } => {
+                return self.with_exits(|this| this.for_loop(stmt.at, target, over, body));
+            }
+            StmtKind::While { test, body } => {
+                return self.with_exits(|this| this.while_loop(stmt.at, test, body).map(|()| Flow::Next));
+            }
+            StmtKind::Break => self.leave_trip(true)?,
+            StmtKind::Continue => self.leave_trip(false)?,
             StmtKind::With { context, target, body } => self.with(context, target.as_ref(), body)?,
             StmtKind::Return(value) => {
                 let value = value.as_ref().map_or(Ok(Val::NONE), |value| self.eval(value))?;
                 self.blame(stmt.at);
-                return Ok(Flow::Returned { value: self.assigned(value)?, when: None, span: self.span });
+                let value = self.assigned(value)?;
+                if self.hidden(Hidden::Skip).is_none() {
+                    return Ok(Flow::Returned { value, when: None, span: self.span });
+                }
+                self.return_from_loop(&value);
             }
             StmtKind::Assert { test, message } => {
                 if self.options.debug || self.frame.definition.is_decorated("constexpr_function") {
@@ -127,6 +154,10 @@ impl Builder {
                 targets.iter().zip(items).try_for_each(|(target, item)| self.assign(target, item))
             }
             ExprKind::Starred(target) => self.assign(target, value),
+            ExprKind::Index(_) if self.frame.threads => self.assign_part(target, None, value),
+            ExprKind::Attribute(_, name) if self.frame.threads && crate::threads::component(name).is_some() => {
+                self.assign_part(target, None, value)
+            }
             ExprKind::Index(_) => Err(self
                 .error("tiles and tuples cannot be changed in place")
                 .advise("make a new tile with `tl.where`, or write to memory with `tl.store`")),

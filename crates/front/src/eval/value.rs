@@ -1,11 +1,13 @@
 //! What an expression evaluates to.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use warploom_ir::{Elem, Op, Padding, PipeId, Role, Shape, Tile, Type, Value};
 
 use super::Builder;
 use crate::error::Fallible;
+use crate::threads::{Array, Vector};
 use crate::{Constant, limits};
 
 #[derive(Clone, PartialEq)]
@@ -15,7 +17,11 @@ pub enum Val {
     /// A scalar or a tile that exists at run time.
     Tile(Value),
     Tuple(Rc<[Val]>),
+    /// The names of a named tuple's fields, and a `Tuple` of their values.
+    Named(Arc<[String]>, Rc<Val>),
     Window(Rc<Window>),
+    Array(Rc<Array>),
+    Vector(Rc<Vector>),
     Pipe(PipeId),
     Range(Rc<Range>),
     /// `wl.programs()`.
@@ -57,6 +63,7 @@ pub struct Range {
     /// The start, the end and the step.
     pub bounds: [Val; 3],
     pub unrolled: bool,
+    pub schedule: warploom_ir::Schedule,
 }
 
 impl From<Constant> for Val {
@@ -107,6 +114,7 @@ impl Val {
         match self {
             Self::Const(constant) => Some(constant.clone()),
             Self::Tuple(items) => items.iter().map(Self::to_constant).collect::<Option<_>>().map(Constant::Tuple),
+            Self::Named(_, tuple) => tuple.to_constant(),
             _ => None,
         }
     }
@@ -115,6 +123,7 @@ impl Val {
     pub fn items(&self) -> &[Val] {
         match self {
             Self::Tuple(items) => items,
+            Self::Named(_, tuple) => tuple.items(),
             other => std::slice::from_ref(other),
         }
     }
@@ -124,6 +133,12 @@ impl Val {
         match self {
             Self::Tile(value) => vec![*value],
             Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
+            Self::Named(_, tuple) => tuple.leaves(),
+            Self::Vector(vector) => vector.parts.clone(),
+            Self::Array(array) => {
+                let sizes = array.shape.iter().chain(&array.strides).flat_map(Self::leaves);
+                std::iter::once(array.base).chain(sizes).collect()
+            }
             Self::Window(window) => {
                 let offsets = match &window.kind {
                     WindowKind::Descriptor { .. } => &[][..],
@@ -138,6 +153,7 @@ impl Val {
     fn weight(&self) -> usize {
         1 + match self {
             Self::Tuple(items) => items.iter().map(Self::weight).sum(),
+            Self::Named(_, tuple) => tuple.weight(),
             Self::Slice(parts) => parts.iter().map(Self::weight).sum(),
             Self::Method(method) => method.1.weight(),
             _ => 0,
@@ -177,6 +193,14 @@ impl Builder {
         let mut take = |count: usize| leaves.split_off(..count).unwrap_or_default().to_vec();
         Ok(match template {
             Val::Tile(_) => Val::one_or_many(&take(1)),
+            Val::Vector(vector) => Val::from_parts(vector.item, take(vector.parts.len())),
+            Val::Array(array) => {
+                let mut new = Array { base: take(1)[0], ..Array::clone(array) };
+                for size in new.shape.iter_mut().chain(&mut new.strides) {
+                    *size = self.rebuild(size, leaves)?;
+                }
+                new.into()
+            }
             Val::Window(window) => {
                 let rank = window.shape.len();
                 let (base, shape, strides) = (take(1)[0], take(rank), take(rank));
@@ -191,6 +215,7 @@ impl Builder {
                 }
             }
             Val::Tuple(items) => items.iter().map(|item| self.rebuild(item, leaves)).collect::<Fallible<_>>()?,
+            Val::Named(fields, tuple) => Val::Named(fields.clone(), self.rebuild(tuple, leaves)?.into()),
             other => other.clone(),
         })
     }
@@ -201,6 +226,13 @@ impl Builder {
             (Val::Tile(a), Val::Tile(b)) => self.tile(*a) == self.tile(*b),
             (Val::Tuple(a), Val::Tuple(b)) => {
                 a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| self.same_type(a, b))
+            }
+            (Val::Named(names, a), Val::Named(others, b)) => names == others && self.same_type(a, b),
+            (Val::Vector(a), Val::Vector(b)) => a.item == b.item,
+            (Val::Array(a), Val::Array(b)) => {
+                let kind = |array: &Array| (array.space, array.item, array.alignment, array.shape.len());
+                let mut sizes = a.shape.iter().zip(&b.shape).chain(a.strides.iter().zip(&b.strides));
+                kind(a) == kind(b) && sizes.all(|(a, b)| self.same_type(a, b))
             }
             (Val::Window(a), Val::Window(b)) => {
                 let padding = |window: &Window| match window.kind {
@@ -231,6 +263,9 @@ impl Builder {
                 WindowKind::Descriptor { .. } => format!("a descriptor of {}", window.block),
                 WindowKind::BlockPointer { .. } => format!("a block pointer to {}", window.block),
             },
+            Val::Named(fields, tuple) => format!("the named tuple ({}) = {}", fields.join(", "), self.describe(tuple)),
+            Val::Array(array) => array.to_string(),
+            Val::Vector(vector) => vector.item.to_string(),
             Val::Pipe(_) => "a pipe".to_owned(),
             Val::Range(_) | Val::Programs => "a range".to_owned(),
             Val::Role(_) => "a role".to_owned(),

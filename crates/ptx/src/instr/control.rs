@@ -21,14 +21,22 @@ pub enum Control {
         increase: bool,
         count: u32,
     },
+    /// A call of the driver's `vprintf`, with the generic addresses of a format and of its arguments.
+    Vprintf {
+        d: Reg,
+        format: Reg,
+        args: Reg,
+    },
     GriddepWait,
     GriddepLaunchDependents,
 }
 
 impl Control {
     pub(super) fn visit(&self, v: &mut Visitor<impl FnMut(Reg, Use)>) {
-        if let Control::Nanosleep { ns } = self {
-            v.read(ns);
-        }
+        match self {
+            Control::Nanosleep { ns } => v.read(ns),
+            Control::Vprintf { d, format, args } => v.read(format).read(args).write(d),
+            _ => v,
+        };
     }
 }

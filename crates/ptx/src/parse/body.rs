@@ -144,6 +144,9 @@ impl<'a> Body<'_, 'a> {
             // The target is filled in when the scope that holds the label closes.
             return Ok(Control::Bra { target: Label(0), uniform: opcode != "bra" }.into());
         }
+        if opcode == "call" && self.parser.eat('(') {
+            return self.vprintf();
+        }
         if opcode.starts_with("st.param") {
             let message = "unsupported instruction `st.param`: calls to functions are not supported".into();
             return Err(ParseError { line, message });
@@ -154,6 +157,19 @@ impl<'a> Body<'_, 'a> {
         let args = if self.parser.lexer.token == Token::Punct(';') { Vec::new() } else { self.list(Self::arg)? };
         self.parser.expect(';')?;
         fields.build(args, build).map_err(|why| unsupported(&format!(": {why}")))
+    }
+
+    /// The rest of `call (d), vprintf, (format, args);`, which is the one call that is understood.
+    fn vprintf(&mut self) -> Result<Instr> {
+        let d = self.register()?;
+        "),".chars().try_for_each(|punct| self.parser.expect(punct))?;
+        if self.parser.word("a function")? != "vprintf" {
+            return self.parser.fail("calls to functions are not supported");
+        }
+        ",(".chars().try_for_each(|punct| self.parser.expect(punct))?;
+        let [format, args] = self.list(Self::register)?[..] else { return self.parser.fail("`vprintf` takes two") };
+        ");".chars().try_for_each(|punct| self.parser.expect(punct))?;
+        Ok(Control::Vprintf { d, format, args }.into())
     }
 
     fn list<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {

@@ -269,6 +269,7 @@ impl Printer<'_> {
             Control::Setmaxnreg { increase, count } => {
                 self.op(if *increase { "setmaxnreg.inc" } else { "setmaxnreg.dec" }).op(".sync.aligned.u32").arg(count)
             }
+            Control::Vprintf { d, format, args } => self.op(&format!("call ({d}), vprintf, ({format}, {args})")),
             Control::GriddepWait => self.op("griddepcontrol.wait"),
             Control::GriddepLaunchDependents => self.op("griddepcontrol.launch_dependents"),
         }

@@ -18,6 +18,12 @@ pub fn print(module: &Module) -> String {
     for file in &module.files {
         out.str(".file ").uint(file.number).str(" ").quoted(&file.path).str("\n");
     }
+    let prints = |statement: &Statement| {
+        matches!(statement, Statement::Instr { instr: crate::Instr::Control(crate::Control::Vprintf { .. }), .. })
+    };
+    if module.entries.iter().any(|entry| entry.body.iter().any(prints)) {
+        out.str(".extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 args);\n");
+    }
     for variable in &module.variables {
         out.variable(variable);
     }

@@ -35,6 +35,8 @@ struct Rendezvous {
     /// The threads that arrived with a true predicate, and all that arrived.
     votes: (u32, u32),
     last_votes: (u32, u32),
+    /// The instruction by which the latest warp arrived.
+    pc: u32,
 }
 
 impl Rendezvous {
@@ -149,7 +151,18 @@ impl Named {
         if let Some(check) = cx.check.as_mut().filter(|_| !barrier.holds(warp)) {
             check.arrive_named(id, lanes, true)?;
         }
+        let whole = cx.device.whole_block.map(|threads| needed.map_or(threads, |warps| 32 * warps));
+        if !barrier.holds(warp) {
+            let (others, pc) = (barrier.arrivals > 0, std::mem::replace(&mut barrier.pc, cx.path.pc));
+            if whole.is_some() && others && pc != cx.path.pc {
+                return fault(FaultKind::Barrier, "only some threads reach this barrier: others wait at another");
+            }
+        }
         let passes = barrier.sync(warp, needed, (ayes.count_ones(), lanes.count_ones()), block.live_warps)?;
+        if let Some(whole) = whole.filter(|&whole| passes && barrier.last_votes.1 != whole) {
+            let message = format!("only {} of {whole} threads reach this barrier", barrier.last_votes.1);
+            return fault(FaultKind::Barrier, message);
+        }
         if let Some(check) = cx.check.as_mut().filter(|_| barrier.arrivals == 0) {
             check.complete_named(id);
         }

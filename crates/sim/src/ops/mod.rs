@@ -9,6 +9,7 @@ mod integer;
 mod load_store;
 mod mbarrier;
 mod mma;
+mod print;
 mod shuffle;
 mod tensor_core;
 mod tma;
@@ -138,6 +139,7 @@ fn control(dec: &mut Decoder, instr: &Control) -> Decoded<Action> {
     Ok(match *instr {
         Control::Bra { target, .. } => Action::Branch(dec.label(target)),
         Control::Ret | Control::Exit => Action::Exit,
+        Control::Vprintf { d, format, args } => print::decode(dec, d, format, args)?,
         Control::Trap => Action::effect(|_, _| fault(FaultKind::Trap, "the kernel executed `trap`")),
         Control::Nanosleep { ns } => {
             let ns = dec.source(ns, Ty::U32)?;

@@ -15,6 +15,7 @@ mod tests;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use warploom_ir::thread::Thread;
 use warploom_ir::{Block, Inst, Machine, Op, Span, Tile, Type, Value};
 use warploom_layout::{RegisterLayout, SharedLayout};
 
@@ -106,6 +107,7 @@ impl Lowering<'_> {
             (Op::Dot { .. }, Some(layout)) => self.dot(&mut inst, &layout),
             (Op::Gather { .. }, Some(layout)) => self.gather(&mut inst, &layout),
             (Op::Atomic { .. }, layout) => self.atomic(&mut inst, layout),
+            (Op::Thread(Thread::PrintTile { value, .. }), _) => *value = self.in_registers(*value),
             (Op::DescStore { .. }, _) => self.staged_store(&mut inst),
             (Op::AllGather { .. }, _) => self.all_gather(&mut inst)?,
             (Op::Machine(Machine::Convert { x }), Some(layout)) => {
