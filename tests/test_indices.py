@@ -100,6 +100,18 @@ def test_a_loop_ends_although_its_next_index_would_wrap(device, bounds):
     assert out.tolist() == want + [0] * (8 - len(want))
 
 
+@pytest.mark.parametrize(("n", "comparisons"), [(48, 1), (45, 4)])
+def test_a_mask_is_evaluated_once_for_each_run_of_equal_elements(device, n, comparisons):
+    @wl.jit
+    def clear_tail(x, n):
+        i = tl.arange(0, 512)
+        tl.store(x + i, tl.where(i < n, tl.load(x + i), 0.0))
+
+    x = torch.ones(512, device=device)
+    assert clear_tail[(1,)](x, n).asm["ptx"].count("setp.lt") == comparisons
+    assert x.tolist() == [1] * n + [0] * (512 - n)
+
+
 def test_a_bool_is_an_offset_of_zero_or_one(device):
     check(device, "tl.load(x_ptr + (x > 5))", row(4, 9, 4, 9), x=row(4, 9, 2, 7))
 

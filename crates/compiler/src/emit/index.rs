@@ -72,8 +72,12 @@ impl Emitter<'_> {
             Held::Tile(vals) => registers.map(|register| vals[register]).collect(),
             _ if let Some(val) = self.uniform(value) => registers.map(|_| val).collect(),
             _ => {
-                let positions = self.positions(layout);
-                registers.map(|register| self.element(value, positions.of(register))).collect()
+                // A run of elements that are known to be equal, as in most masks, is evaluated at its first one.
+                let (positions, facts) = (self.positions(layout), self.unit.strides.get(value));
+                let varies = |place: usize| facts.is_none_or(|facts| !facts.places[place].is_constant());
+                let firsts =
+                    layout.per_register(|place| if varies(place) { layout.register_stride(1 << place) } else { 0 });
+                registers.map(|register| self.element(value, positions.of(firsts[register] as usize))).collect()
             }
         }
     }
