@@ -49,7 +49,6 @@ FP8 = [
 DTYPES = [BOOL, *INTEGERS, *FLOATS, *FP8]
 
 
-@np.errstate(all="ignore")
 def convert(values, dtype):
     """Integers wrap, floats truncate to integers and round once, to nearest even."""
     values = np.asarray(values)
@@ -59,6 +58,11 @@ def convert(values, dtype):
         return (values.astype(np.int64) if values.dtype.kind == "f" else values).astype(dtype.held)
     if dtype == F64:
         return values.astype(np.float64)
+    return _rounded(values, dtype)
+
+
+@np.errstate(all="ignore")
+def _rounded(values, dtype):
     info = torch.finfo(dtype.torch)
     values = _rounded_to_odd(values) if values.dtype in (np.int64, np.uint64) else values.astype(np.float64)
     last_place = np.frexp(np.maximum(np.abs(values), info.tiny))[1] - 1 - dtype.mantissa

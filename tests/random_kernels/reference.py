@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import operator
 from types import SimpleNamespace
 
@@ -125,7 +124,7 @@ def load(pointer, mask=True, other=0):
 
 def store(pointer, value, mask=True):
     mask, offsets = pointer.active(mask)
-    assert len(np.unique(offsets)) == len(offsets), "the generator wrote a store that races with itself"
+    assert np.diff(np.sort(offsets)).all(), "the generator wrote a store that races with itself"
     pointer.memory.values[offsets] = pointer.data(value)[mask]
 
 
@@ -193,10 +192,13 @@ def dot(a, b, acc=None, input_precision=None, out_dtype=None):
 
 
 def associative_scan(tiles, axis, combine, reverse=False):
-    order = slice(None, None, -1 if reverse else 1)
-    items = zip(*([tile.like(part) for part in np.moveaxis(tile.values, axis, 0)[order]] for tile in tiles))
-    prefixes = zip(*itertools.accumulate(items, lambda left, right: combine(*left, *right)))
-    return [tile.like(np.stack([x.values for x in parts[order]], axis)) for tile, parts in zip(tiles, prefixes)]
+    order, distance = slice(None, None, -1 if reverse else 1), 1
+    rows = [tile.like(np.moveaxis(tile.values, axis, 0)[order].copy()) for tile in tiles]
+    while distance < len(rows[0].values):
+        for row, new in zip(rows, combine(*(row[:-distance] for row in rows), *(row[distance:] for row in rows))):
+            row.values[distance:] = new.values
+        distance *= 2
+    return [row.like(np.moveaxis(row.values[order], 0, axis)) for row in rows]
 
 
 def cumsum(x, axis, reverse=False):
