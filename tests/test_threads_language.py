@@ -464,3 +464,55 @@ def test_an_unrolled_loop_takes_exactly_its_trips(device):
     out = ints(device, len(ranges), 2)
     wl.launch(sum_of_a_range, len(ranges), [x, *torch.tensor(ranges, dtype=torch.int32, device=device).T, out])
     assert out.tolist() == [want(bounds) for bounds in ranges]
+
+
+def test_a_loop_that_can_break_ends_before_its_index_wraps(device):
+    @wl.kernel
+    def trips(out, start: int, end: int, step: int):
+        for _ in range(start, end, step):
+            out[0] += 1
+            if out[0] == 100:
+                break
+
+    for bounds in [(2**31 - 9, 2**31 - 1, 5), (9 - 2**31, -(2**31), -7)]:
+        out = ints(device, 1)
+        trips[1, 1](out, *bounds)
+        assert out.item() == len(range(*bounds))
+
+
+def test_thread_code_beside_a_pipelined_loop(device):
+    @wl.func
+    def neighbour(x):
+        box = wl.shared(128, x.dtype)
+        box[wl.threadIdx.x] = x
+        wl.syncthreads()
+        return box[(wl.threadIdx.x + 33) % wl.blockDim.x]
+
+    @wl.jit
+    def kernel(a, b, out, K):
+        rows, inner = tl.arange(0, 128), tl.arange(0, 64)
+        before, acc = neighbour(rows), tl.zeros((128, 128), tl.float32)
+        for k in range(0, K, 64):
+            x = tl.load(a + rows[:, None] * K + k + inner)
+            acc = tl.dot(x, tl.load(b + (k + inner[:, None]) * 128 + rows), acc)
+        tl.store(out + rows, neighbour(tl.sum(acc, 1)) + before)
+
+    a, b = (torch.randint(-2, 3, shape, device=device).half() for shape in [(128, 256), (256, 128)])
+    out = torch.zeros(128, device=device)
+    kernel[(1,)](a, b, out, 256)
+    assert torch.equal(out, ((a.float() @ b.float()).sum(1) + torch.arange(128, device=device)).roll(-33))
+
+
+def test_the_tile_languages_random_numbers_work_in_a_thread(device):
+    @wl.kernel
+    def threads(out):
+        out[wl.tid()] = tl.rand(7, wl.tid())
+
+    @wl.jit
+    def tiles(out):
+        tl.store(out + tl.arange(0, 64), tl.rand(7, tl.arange(0, 64)))
+
+    out = torch.zeros(2, 64, device=device)
+    wl.launch(threads, 64, [out[0]])
+    tiles[(1,)](out[1])
+    assert torch.equal(out[0], out[1]) and out.all()

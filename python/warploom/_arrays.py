@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from warploom import _threads
 from warploom._native import Array
@@ -155,9 +155,9 @@ array2d, array3d, array4d = _Ranked(2), _Ranked(3), _Ranked(4)
 
 def zeros(shape: int | Sequence[int], dtype: Any = float, device: str | None = None) -> array:
     """An array of zeros."""
-    return array(dtype=dtype, shape=shape, device=device)
+    return cast(array, array(dtype=dtype, shape=shape, device=device))
 
 
 def empty(shape: int | Sequence[int], dtype: Any = float, device: str | None = None) -> array:
     """An array for a kernel to fill. What it holds at first is not defined."""
-    return array(dtype=dtype, shape=shape, device=device)
+    return zeros(shape, dtype, device)

@@ -25,7 +25,11 @@ pub(crate) fn explain(kernel: &CompiledKernel, fault: &Fault) -> Error {
         for (lead, site) in site.map(|site| ("", site)).into_iter().chain(fault.earlier.as_deref().map(|s| ("and ", s)))
         {
             let [x, y, z] = site.block;
-            report += &format!("\n{lead}thread {} of block ({x}, {y}, {z})", site.thread[0]);
+            let thread = match site.thread {
+                [only, 0, 0] => only.to_string(),
+                [x, y, z] => format!("({x}, {y}, {z})"),
+            };
+            report += &format!("\n{lead}thread {thread} of block ({x}, {y}, {z})");
             if let Some(role) = role_of(kernel, site.thread[0] / 32, &site.location) {
                 report += &format!(", in {}", role_name(role));
             }

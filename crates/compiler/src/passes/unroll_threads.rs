@@ -13,7 +13,28 @@ use crate::unit::Unit;
 /// The instructions that an unrolled body may have.
 const BUDGET: usize = 320;
 
+/// ptxas holds a small kernel to 32 registers unless it is given a limit, and then cannot overlap the trips of a loop.
+/// With this one, a block of 1,024 threads still starts.
+const REGISTERS: u32 = 64;
+/// A kernel of more instructions might need more registers than that.
+const SMALL: usize = 400;
+
 pub fn run(unit: &mut Unit) -> Result {
+    let f = &unit.f;
+    let computes = |inst: &Inst| match (&inst.op, &inst.blocks[..]) {
+        (Op::Loop { .. }, [body]) if factor(body).is_some() && !body.any(&loads_global) => {
+            body.insts.iter().filter(|inner| inner.op.is_elementwise() && f.dtype(inner.results[0]).is_float()).count()
+                >= 8
+        }
+        _ => false,
+    };
+    if f.thread_level
+        && f.body.any(&computes)
+        && size(&f.body) <= SMALL
+        && !f.body.any(&|inst| matches!(inst.op, Op::Roles(_)))
+    {
+        unit.options.max_registers.get_or_insert(REGISTERS);
+    }
     unit.with_body(|unit, body| {
         let inside = unit.f.thread_level;
         visit(&mut unit.f, body, inside);
@@ -43,6 +64,12 @@ fn loads_global(inst: &Inst) -> bool {
     matches!(inst.op, Op::Thread(Thread::Load { space: Space::Global, .. }))
 }
 
+fn size(block: &Block) -> usize {
+    let mut size = 0;
+    block.walk(&mut |_| size += 1);
+    size
+}
+
 fn factor(body: &Block) -> Option<u32> {
     let is_plain = |inst: &Inst| match &inst.op {
         Op::Thread(Thread::Load { ordered, .. } | Thread::Store { ordered, .. }) => !ordered,
@@ -56,10 +83,9 @@ fn factor(body: &Block) -> Option<u32> {
     {
         return None;
     }
-    let mut size = 0;
-    body.walk(&mut |_| size += 1);
+
     let most = if body.any(&loads_global) { 4 } else { 8 };
-    [8, 4, 2].into_iter().find(|&factor| factor <= most && factor as usize * size <= BUDGET)
+    [8, 4, 2].into_iter().find(|&factor| factor <= most && factor as usize * size(body) <= BUDGET)
 }
 
 struct Unroller<'a> {

@@ -147,6 +147,9 @@ impl Builder {
         let (tail, yields) = self.nested(|this| {
             let next = this.arithmetic(BinaryOp::Add, block.args[0], step);
             let (inside, goes_on) = (this.in_range(next, end, step), this.not(stop));
+            // An index that wraps has moved against its step.
+            let moved = this.in_range(block.args[0], next, step);
+            let inside = this.arithmetic(BinaryOp::And, inside, moved);
             Ok([this.arithmetic(BinaryOp::And, inside, goes_on), next])
         })?;
         block.insts.extend(tail);

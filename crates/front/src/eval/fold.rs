@@ -16,6 +16,10 @@ const ZERO_DIVISION: &str = "division by zero";
 impl Builder {
     /// Python's `bool`, of a value that is known at compile time.
     pub fn truth(&mut self, value: &Val) -> Fallible<bool> {
+        if let Val::Vector(_) | Val::Array(_) = value {
+            let mistake = self.error(format!("{} is neither true nor false", self.describe(value)));
+            return Err(mistake.advise("compare it, or one of its numbers; test for an array with `is not None`"));
+        }
         Ok(match value {
             Val::Const(Constant::None) => false,
             Val::Const(Constant::Str(text)) => !text.is_empty(),

@@ -30,9 +30,10 @@ impl Builder {
         let mut index = None;
         let (kind, items) = match self.eval(over)? {
             ref over @ Val::Range(ref range) if let Some(copies) = self.worth_unrolling(range) => {
-                let outer = self.context.copies.replace(copies);
+                let outer = self.context;
+                (self.context.copies, self.context.in_loop) = (Some(copies), Some(self.frame.span(at)));
                 let flow = self.unrolled(target, over, body);
-                self.context.copies = outer;
+                self.context = outer;
                 return flow;
             }
             Val::Range(range) if !range.unrolled => {

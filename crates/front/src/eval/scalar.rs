@@ -39,7 +39,10 @@ impl Builder {
             (Operator::Pow, Val::Tile(_), &Val::Const(Constant::Int(exponent @ 1..=8))) => {
                 (1..exponent).try_fold(a.clone(), |power, _| self.binary(Operator::Mul, &power, a))?
             }
-            (Operator::Pow, ..) if is_number(a) && is_number(b) => self.expand("pow", [a.clone(), b.clone()])?,
+            (Operator::Pow, ..) if is_number(a) && is_number(b) => {
+                let [x, y] = self.promote(a, b, false)?;
+                self.expand("pow", [x.into(), y.into()])?
+            }
             _ => self.binary(op, a, b)?,
         })
     }

@@ -20,9 +20,9 @@ fn print(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
         return print_tiles(b, &args[0], hex);
     }
     let (mut words, mut numbers) = (Vec::new(), Vec::new());
-    for value in args[0].val.items() {
+    for value in args[0].val.items().iter().flat_map(Val::items) {
         match value {
-            Val::Tile(_) | Val::Vector(_) | Val::Tuple(_) if value.to_constant().is_none() => {
+            Val::Tile(_) | Val::Vector(_) => {
                 for number in value.leaves() {
                     let (conversion, number) = natural(b, number, hex, 'g')?;
                     words.push(conversion);
@@ -70,7 +70,7 @@ fn printf(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     let (text, mut values) = (b.text(&args[0])?.replace('\0', ""), args[1].val.items().iter());
     let (mut rest, mut format, mut numbers) = (&*text, String::new(), Vec::new());
     while let Some((plain, after)) = rest.split_once('%') {
-        let (spec, sized) = after.split_at(after.len() - after.trim_start_matches(is_layout).len());
+        let (spec, sized) = after.split_at(after.len() - after_layout(after).len());
         // The value's own type says how long it is.
         let mut tail = sized.trim_start_matches(['l', 'h']).chars();
         let kind = tail.next().ok_or_else(|| wrong("the format ends inside a conversion".into()))?;
@@ -102,8 +102,11 @@ fn printf(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     finish(b, format + rest, numbers)
 }
 
-fn is_layout(c: char) -> bool {
-    c.is_ascii_digit() || "-+ .".contains(c)
+/// What follows a conversion's flags, width and precision.
+fn after_layout(text: &str) -> &str {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let text = text.trim_start_matches(['-', '+', ' ', '0']).trim_start_matches(is_digit);
+    text.strip_prefix('.').map_or(text, |precision| precision.trim_start_matches(is_digit))
 }
 
 fn finish(b: &mut Builder, format: String, args: Vec<Value>) -> Fallible<Val> {
