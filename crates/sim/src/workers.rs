@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 
-use warploom_ptx::{Instr, Memory, Sem, Space, Statement, Tma};
+use warploom_ptx::{Control, Instr, Memory, Sem, Space, Statement, Tma};
 
 use crate::Fault;
 use crate::count::Meter;
@@ -26,6 +26,8 @@ pub(crate) fn are_blocks_independent(body: &[Statement]) -> bool {
             instr: Instr::Memory(Memory::Load { access, .. } | Memory::Store { access, .. }), ..
         } => matches!(access.sem, None | Some(Sem::Weak)) || !may_be_global(access.space),
         Statement::Instr { instr: Instr::Tma(Tma::Store { reduce, .. }), .. } => reduce.is_none(),
+        // What blocks print would come out in another order on each run.
+        Statement::Instr { instr: Instr::Control(Control::Vprintf { .. }), .. } => false,
         _ => true,
     })
 }

@@ -72,7 +72,7 @@ impl Run {
             params: &[&address.to_le_bytes(), &map],
             regions: &[Region { address, len: 4 * WORDS as u64, writable: true, name: "data" }],
             check: self.check,
-            cancel: None,
+            ..Launch::default()
         };
         Ok((run(&program, &launch)?, buffer.0.to_vec()))
     }
