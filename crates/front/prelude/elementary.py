@@ -240,7 +240,8 @@ def _tanh(x):
     z = x * x
     near = hw.fma(a * z, hw.horner(z, -0.00626911968, 0.0211109594, -0.0538739488, 0.133329153, -0.333333313), a)
     far = hw.fma(hw.rcp_approx(hw.exp2_flush(a * 2.8853900817779268) + 1), -2, 1)
-    return _copy_sign(tl.where(a < 0.6, near, far), x)
+    # Neither is negative, so the sign takes one instruction instead of two.
+    return (_bits(tl.where(a < 0.6, near, far)) | (_bits(x) & (-1 << 31))).to(tl.float32, bitcast=True)
 
 
 def _erfcx_positive(a):
