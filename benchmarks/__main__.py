@@ -19,10 +19,37 @@ import torch
 import triton
 
 import warploom
-from benchmarks import cold_start, compile_time, gemm, launch_time, liger, ops_attention, ops_rows, plain, rows, threads
+from benchmarks import (
+    cold_start,
+    compile_time,
+    gemm,
+    ladder,
+    launch_time,
+    liger,
+    ops_attention,
+    ops_matmul,
+    ops_rows,
+    plain,
+    rows,
+    threads,
+)
 from benchmarks.method import GPU, Result
 
-GROUPS = ["gemm", "plain", "rows", "threads", "attention", "norms", "liger", "compile", "first", "tuning", "launch"]
+GROUPS = [
+    "gemm",
+    "matmul",
+    "ladder",
+    "plain",
+    "rows",
+    "threads",
+    "attention",
+    "norms",
+    "liger",
+    "compile",
+    "first",
+    "tuning",
+    "launch",
+]
 
 
 def main() -> int:
@@ -44,6 +71,8 @@ def main() -> int:
 
     cases = {
         "gemm": gemm.cases([gemm.EXAMPLE, *(gemm.SWEEP if arguments.sweep else []), *arguments.tiles]),
+        "matmul": ops_matmul.cases(),
+        "ladder": ladder.cases(),
         "plain": plain.cases(),
         "rows": rows.cases(),
         "threads": threads.cases(),
@@ -80,6 +109,7 @@ def main() -> int:
             print(
                 f"\n{group.title()}: geometric mean {statistics.geometric_mean(ratios):.3f}, lowest {min(ratios):.3f}."
             )
+    print(ops_matmul.summary(results))
     if arguments.json:
         records = [{"case": name, **dataclasses.asdict(result)} for name, result in results]
         report = {"card": card, "versions": versions, "results": records, "failed": failures}

@@ -1,3 +1,8 @@
 """Kernels that are ready to use, written in the language. They take PyTorch tensors, and importing them needs it."""
 
-__all__: list[str] = []
+from warploom.ops._attention import attention
+from warploom.ops._matmul import matmul
+from warploom.ops._rows import layer_norm, rms_norm, softmax, sum
+from warploom.ops._transformers import register_with_transformers
+
+__all__ = ["attention", "layer_norm", "matmul", "register_with_transformers", "rms_norm", "softmax", "sum"]

@@ -1,0 +1,197 @@
+"""The kernels of `matmul`. `gemm` is the product; `examples/ladder` builds up to it one idea at a time.
+
+A *view* is a tensor that broadcasts to [batches, rows, columns]: a pointer and three strides, each `None` along an axis
+that is broadcast. A *finish* is what happens to the sums before they are stored: see `_finish`.
+"""
+
+import warploom as wl
+import warploom.language as tl
+from warploom.language.extra import cuda, libdevice
+
+# The side of a block of scales, and how many fp8 products the tensor cores sum before fp32 takes over.
+SCALE_BLOCK = 128
+LOG2_E = 1.4426950408889634
+
+
+@wl.jit(do_not_specialize=["M", "K", "overlap"], do_not_specialize_on_alignment=["splits"])
+def gemm(
+    a, b, c, c_top, M, N, K, overlap, splits, block_scales, finish,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
+    TEAMS: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr,
+    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr,
+):  # fmt: skip
+    """c[z] = finish(a[z] @ b[z]), with one program for each BM x BN tile, batch and part of K.
+
+    `a` and `b` are descriptors of three axes, of one batch or of all. `c` is a descriptor, or a view if its rows are
+    not aligned; it has `splits` matrices for each batch. A cluster covers CM x CN tiles. TEAMS groups of WARPS warps
+    take tiles in turn, so that one multiplies while another finishes.
+
+    TMA fills a missing row far more slowly than it loads one. So the first row of tiles shares `overlap` rows with the
+    second, which makes the last end at M, and stores through `c_top`, which is `c` cut off where the second begins.
+    """
+    work, operands = wl.pipe(stages=2), wl.pipe(stages=STAGES)
+    steps = tl.cdiv(K, BK)
+
+    with wl.role("load", warps=1 if tl.target_info.cuda_capability_geq(9) else 4):
+        team = 0
+        for pid in wl.programs():
+            layer, m, n = _place(pid, M, N, BM, BN, CM, CN, GROUP)
+            m = max(m - overlap, 0)
+            z, part = layer // splits, layer % splits
+            first, last = part * steps // splits, (part + 1) * steps // splits
+            _follow_previous_kernel()
+            work.push(layer, m, n, first, last, to=team if TEAMS > 1 else None)
+            za, zb = min(z, a.shape[0] - 1), min(z, b.shape[0] - 1)
+            for k in range(first * BK, last * BK, BK):
+                x = a.load([za, k, m] if A_TRANSPOSED else [za, min(m, max(M - BM, 0)), k])
+                y = b.load([zb, n, k] if B_TRANSPOSED else [zb, k, n])
+                # Tiles side by side need the same rows of A, and tiles above each other the same columns of B.
+                x, y = wl.multicast(x) if CN > 1 else x, wl.multicast(y) if CM > 1 else y
+                operands.push(x, y, to=team if TEAMS > 1 else None)
+            team = (team + 1) % TEAMS
+
+    with wl.role("math", warps=WARPS, copies=TEAMS):
+        for layer, m, n, first, last in work:
+            rows, columns = m + tl.arange(0, BM)[:, None], n + tl.arange(0, BN)[None, :]
+            acc = tl.zeros((BM, BN), tl.float32)
+            if block_scales is not None:
+                a_scale, b_scale = _scales_at(block_scales, layer // splits, rows, n, first, M, N, steps)
+            with wl.turn():
+                for step in range(first, last):
+                    x, y = operands.pop()
+                    x = x.reshape(BK, BM).T if A_TRANSPOSED else x.reshape(BM, BK)
+                    y = y.reshape(BN, BK).T if B_TRANSPOSED else y.reshape(BK, BN)
+                    if block_scales is not None:
+                        # The next step's scales load while this one multiplies.
+                        scale = a_scale * b_scale
+                        a_scale, b_scale = _scales_at(block_scales, layer // splits, rows, n, step + 1, M, N, steps)
+                        acc += tl.dot(x, y) * scale
+                    else:
+                        acc = tl.dot(x, y, acc, "tf32", max_num_imprecise_acc=SCALE_BLOCK if PROMOTE else None)
+            if finish is not None:
+                acc = _finish(acc, finish, layer, rows, columns, M, N)
+            if isinstance(c, tl.tuple):
+                bottom = min(BM - overlap, M) if m == 0 else M
+                tl.store(_address(c, layer, rows, columns), acc, mask=(rows < bottom) & (columns < N))
+            elif m == 0:
+                c_top.store([layer, m, n], acc.to(c.dtype)[None])
+            else:
+                c.store([layer, m, n], acc.to(c.dtype)[None])
+
+
+@wl.jit
+def _place(pid, M, N, BM: tl.constexpr, BN: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr):
+    # A tile that lies outside C still runs, since the rest of its cluster needs its share of the loads.
+    cluster, rank = pid // (CM * CN), pid % (CM * CN)
+    down, across = tl.cdiv(M, CM * BM), tl.cdiv(N, CN * BN)
+    layer, index = cluster // (down * across), cluster % (down * across)
+    # Tiles that run at the same time form a square patch, so they find each other's operands in L2.
+    i, j = tl.swizzle2d(index // across, index % across, down, across, GROUP)
+    return layer, (i * CM + rank % CM) * BM, (j * CN + rank // CM) * BN
+
+
+@wl.jit
+def _scales_at(scales, z, rows, n, step, M, N, steps):
+    block = n // SCALE_BLOCK
+    return _fetch(scales[0], z, rows, step, M, steps), _fetch(scales[1], z, step, block, steps, tl.cdiv(N, SCALE_BLOCK))
+
+
+@wl.jit(do_not_specialize=["M", "splits"])
+def combine(partials, c, M, N, splits, finish, BN: tl.constexpr, UNROLL: tl.constexpr):
+    """c[z] = finish(the sum of the batch's `splits` partial products). Their fixed order makes results repeatable."""
+    across = tl.cdiv(N, BN)
+    line, n = tl.program_id(0) // across, tl.program_id(0) % across * BN
+    z, row, columns = line // M, line % M, n + tl.arange(0, BN)
+    _follow_previous_kernel()
+    acc = tl.zeros((BN,), tl.float32)
+    for first in range(0, splits, UNROLL):
+        for i in tl.static_range(UNROLL):
+            pointers = _address(partials, z * splits + first + i, row, columns)
+            acc += tl.load(pointers, mask=(columns < N) & (first + i < splits))
+    tl.store(_address(c, z, row, columns), _finish(acc, finish, z, row, columns, M, N), mask=columns < N)
+
+
+@wl.jit
+def pack(source, target, height, width, SIDE: tl.constexpr):
+    """Copies one view to another, for an operand whose alignment or order the tensor cores cannot take."""
+    down, across = tl.cdiv(height, SIDE), tl.cdiv(width, SIDE)
+    z, index = tl.program_id(0) // (down * across), tl.program_id(0) % (down * across)
+    rows = index // across * SIDE + tl.arange(0, SIDE)[:, None]
+    columns = index % across * SIDE + tl.arange(0, SIDE)[None, :]
+    inside = (rows < height) & (columns < width)
+    tile = tl.load(tl.broadcast_to(_address(source, z, rows, columns), (SIDE, SIDE)), mask=inside)
+    tl.store(tl.broadcast_to(_address(target, z, rows, columns), (SIDE, SIDE)), tile, mask=inside)
+
+
+@wl.jit
+def _follow_previous_kernel():
+    # A launch overlaps the end of the kernel before it, and touches no memory until that one has finished.
+    if tl.target_info.cuda_capability_geq(9):
+        cuda.gdc_wait()
+        cuda.gdc_launch_dependents()
+
+
+@wl.jit
+def _finish(x, finish, z, rows, columns, M, N):
+    scales, bias, activation, epilogue, arguments = finish
+    for scale in scales:
+        x *= _fetch(scale, z, rows, columns, M, N)
+    if bias is not None:
+        x += _fetch(bias, z, rows, columns, M, N)
+    if activation is not None:
+        x = activation(x)
+    if epilogue is not None:
+        values = ()
+        for argument in arguments:
+            values += (_fetch(argument, z, rows, columns, M, N) if isinstance(argument, tl.tuple) else argument,)
+        x = epilogue(x, *values)
+    return x
+
+
+@wl.jit
+def _fetch(view, z, rows, columns, height, width):
+    """Keeps an extent of 1 along each broadcast axis, so a bias costs one row of loads."""
+    inside = z >= 0
+    if view[2] is not None:
+        inside = inside & (rows < height)
+    if view[3] is not None:
+        inside = inside & (columns < width)
+    x = tl.load(_address(view, z, rows, columns), mask=inside)
+    return x.to(tl.float32) if x.dtype.is_floating() else x
+
+
+@wl.jit
+def _address(view, z, rows, columns):
+    pointer = view[0]
+    for index, stride in ((z, view[1]), (rows, view[2]), (columns, view[3])):
+        if stride is not None:
+            pointer = pointer + index.to(tl.int64) * stride
+    return pointer
+
+
+@wl.jit
+def relu(x):
+    return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL)
+
+
+@wl.jit
+def gelu(x):
+    # x Phi(x) = relu(x) - |x| Phi(-|x|). The polynomial is a minimax fit of log2 Phi(-t), weighted so that the result
+    # is off by at most 2e-6; it takes half the instructions of `erf`.
+    t = tl.minimum(tl.abs(x), 10.0)
+    log_tail = -0.00045341318
+    for coefficient in (0.0069968284, -0.051742095, -0.45993181, -1.1508896, -1.000012):
+        log_tail = log_tail * t + coefficient
+    return relu(x) - t * tl.exp2(log_tail)
+
+
+@wl.jit
+def gelu_tanh(x):
+    # (1 + tanh(u)) / 2 is the sigmoid of 2 u, which stays accurate where the hardware's tanh would cancel.
+    SLOPE: tl.constexpr = -2 * 0.7978845608028654 * LOG2_E
+    return libdevice.fast_dividef(x, 1 + tl.exp2(x * (x * x * (0.044715 * SLOPE) + SLOPE)))
+
+
+@wl.jit
+def silu(x):
+    return libdevice.fast_dividef(x, 1 + tl.exp2(x * -LOG2_E))

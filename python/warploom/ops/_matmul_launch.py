@@ -1,0 +1,144 @@
+"""Turns a product whose arguments have been checked into launches of its kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from warploom._host import cdiv
+from warploom.ops import _matmul_kernels as kernels
+from warploom.ops._matmul_config import Card, Config, Problem, card_of, choose
+from warploom.tools.tensor_descriptor import TensorDescriptor
+
+ACTIVATIONS = {"relu": kernels.relu, "gelu": kernels.gelu, "gelu_tanh": kernels.gelu_tanh, "silu": kernels.silu}
+# What a descriptor asks of its address and strides, and what a cache line holds.
+ALIGNMENT, LINE_BYTES = 16, 128
+
+View = tuple[torch.Tensor, int | None, int | None, int | None]
+
+
+def multiply(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None,
+    activation: str | None,
+    scale_a: torch.Tensor | None,
+    scale_b: torch.Tensor | None,
+    out_dtype: torch.dtype,
+    fast_accum: bool,
+    epilogue: Any = None,
+    arguments: Sequence[Any] = (),
+    chooser: Callable[[Problem, Card], Config] = choose,
+) -> torch.Tensor:
+    """`a` and `b` have two axes or more, and so do their scales."""
+    result = a.new_empty(result_shape(a, b), dtype=out_dtype)
+    if result.numel() == 0:
+        return result
+    (*leading, m, n), k = result.shape, a.shape[-1]
+    batches = math.prod(leading)
+
+    def stacked(x: torch.Tensor) -> torch.Tensor:
+        """Three axes, of which the first holds every batch or just one."""
+        if x.ndim < 3:
+            return x[(None,) * (3 - x.ndim)]
+        return (x if math.prod(x.shape[:-2]) == 1 else x.expand(*leading, -1, -1)).flatten(0, -3)
+
+    # A scale that changes along K applies inside the loop, as does one for blocks of columns.
+    by_blocks = (scale_a is not None and scale_a.shape[-1] > 1) or (
+        scale_b is not None and tuple(scale_b.shape[-2:]) not in ((1, 1), (1, n))
+    )
+    scales = tuple(view(stacked(scale)) for scale in (scale_a, scale_b) if scale is not None)
+    finish = (
+        () if by_blocks else scales,
+        None if bias is None else view(stacked(bias)),
+        ACTIVATIONS[activation] if activation else None,
+        epilogue,
+        tuple(view(stacked(x)) if isinstance(x, torch.Tensor) else x for x in arguments),
+    )
+    a, b, c = stacked(a), stacked(b), stacked(result)
+    card = card_of(a.device)
+    if k == 0:
+        _combine(c.new_empty((1, 1, n), dtype=torch.float32), c, 0, ((), *finish[1:]), card)
+        return result
+
+    (a, a_transposed), (b, b_by_k) = _readable(a), _readable(b.mT)
+    promote = a.itemsize == 1 and card.hopper and not fast_accum
+    heavy_finish = activation not in (None, "relu") or epilogue is not None
+    shape = (batches, m, n, k, a.itemsize, c.itemsize)
+    config = chooser(Problem(*shape, a_transposed, not b_by_k, promote or by_blocks, by_blocks, heavy_finish), card)
+
+    split = config.splits > 1
+    target = _padded(c, config.splits * batches, m, n, torch.float32) if split else c
+    bm, bn, bk, cm, cn = config.bm, config.bn, config.bk, config.cm, config.cn
+    overlap = 0 if a_transposed or m < bm else -m % bm
+    outputs: list[Any] = [(target, *target.stride()), None]
+    if _aligned(target):
+        outputs = [_describe(target, bm, bn), _describe(target, bm, bn, height=min(m, bm - overlap))]
+    kernels.gemm[(config.splits * batches * cdiv(m, cm * bm) * cdiv(n, cn * bn) * cm * cn,)](
+        _describe(a, bk, bm) if a_transposed else _describe(a, bm, bk),
+        _describe(b, bk, bn) if b_by_k else _describe(b, bn, bk),
+        *outputs, m, n, k, overlap, config.splits, scales if by_blocks else None, None if split else finish,
+        bm, bn, bk, config.stages, config.warps, config.teams, cm, cn, config.group,
+        a_transposed, not b_by_k, promote,
+        cluster=cm * cn, launch_pdl=card.hopper,
+    )  # fmt: skip
+    if split:
+        _combine(target, c, config.splits, finish, card)
+    return result
+
+
+def result_shape(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...]:
+    leading = a.shape[:-2] if b.ndim == 2 else torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return (*leading, a.shape[-2], b.shape[-1])
+
+
+def view(x: torch.Tensor) -> View:
+    batch, row, column = (stride if extent > 1 and stride else None for extent, stride in zip(x.shape, x.stride()))
+    return x, batch, row, column
+
+
+def _combine(partials: torch.Tensor, c: torch.Tensor, splits: int, finish: Any, card: Card) -> None:
+    (batches, m, n), width = c.shape, 512
+    launch = kernels.combine[(batches * m * cdiv(n, width),)]
+    launch((partials, *partials.stride()), (c, *c.stride()), m, n, splits, finish, width, 4, launch_pdl=card.hopper)
+
+
+def _readable(x: torch.Tensor) -> tuple[torch.Tensor, bool]:
+    """An operand of [batches, rows, K] in a form that a descriptor can describe, and whether that is its transpose."""
+    if x.stride(0) == 0:
+        x = x[:1]
+    if _aligned(x):
+        return x, False
+    # The tensor cores transpose only elements of 16 bits.
+    transposed = x.itemsize == 2 and x.stride(1) == 1 and x.shape[1] > 1
+    x = x.mT if transposed else x
+    if _aligned(x):
+        return x, transposed
+    (batches, height, width), side = x.shape, 64
+    packed = _padded(x, batches, height, width, x.dtype)
+    kernels.pack[(batches * cdiv(height, side) * cdiv(width, side),)](view(x), view(packed), height, width, side)
+    return packed, transposed
+
+
+def _aligned(x: torch.Tensor) -> bool:
+    (batches, height, width), (batch, row, column), unit = x.shape, x.stride(), ALIGNMENT // x.itemsize
+    return bool(
+        x.data_ptr() % ALIGNMENT == 0
+        and (width == 1 or column == 1)
+        and (height == 1 or (row % unit == 0 and row > 0))
+        and (batches == 1 or batch % unit == 0)
+    )
+
+
+def _padded(like: torch.Tensor, batches: int, height: int, width: int, dtype: torch.dtype) -> torch.Tensor:
+    line = LINE_BYTES // dtype.itemsize
+    return like.new_empty((batches, height, cdiv(width, line) * line), dtype=dtype)[:, :, :width]
+
+
+def _describe(x: torch.Tensor, rows: int, columns: int, height: int | None = None) -> TensorDescriptor:
+    # PyTorch leaves any number as the stride of an axis of one element.
+    batch, row = (stride if extent > 1 else ALIGNMENT for extent, stride in zip(x.shape[:2], x.stride()))
+    return TensorDescriptor(x, (x.shape[0], height or x.shape[1], x.shape[2]), (batch, row, 1), (1, rows, columns))
