@@ -33,7 +33,7 @@ impl Builder {
         let natives = |table: &'static [Native]| table.iter().map(|native| native.name);
         Err(match of {
             Val::Const(Constant::Namespace(module)) => {
-                let homes = [("wl", Namespace::ROOT), ("tl", Namespace::LANGUAGE), ("libdevice", Namespace::LIBDEVICE)];
+                let homes = [("tl", Namespace::LANGUAGE), ("libdevice", Namespace::LIBDEVICE), ("wl", Namespace::ROOT)];
                 match homes.into_iter().find(|(_, home)| home.get(name).is_some()) {
                     Some((alias, home)) => {
                         mistake.advise(format!("did you mean `{alias}.{name}`, from `{}`?", home.path()))
