@@ -159,6 +159,23 @@ def test_copies_take_turns_on_their_own_items(device, copies, rows):
     run_gemm(alternating, device, (rows, 64, 256), (64, 64, 64), copies)
 
 
+@pytest.mark.hopper
+def test_staging_leaves_room_for_other_buffers(device):
+    @wl.jit
+    def with_column_sums(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, bias):
+        tiles = wl.pipe(stages=6)
+        with wl.role("load", warps=1):
+            tiles.push(a.load([0, 0]), b.load([0, 0]))
+        with wl.role("math", warps=8):
+            x, y = tiles.pop()
+            acc = tl.dot(x, y.T)
+            for _ in range(2):
+                zeros = tl.sum(acc * tl.load(bias + tl.arange(0, BN))[None, :], 0)
+                c.store([0, 0], (acc + zeros[None, :]).to(c.dtype))
+
+    run_gemm(with_column_sums, device, (128, 128, 64), (128, 128, 64), torch.zeros(128, device=device))
+
+
 @wl.jit
 def split_rows(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     tiles = wl.pipe(stages=2)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 TARGET = os.environ.get("WARPLOOM_TARGET", "sm_90a")
 HOPPER = TARGET == "sm_90a"
 SHARED_BYTES = 1024 * {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}.get(TARGET, 227)
+ENVIRONMENT = dict(os.environ)
 PIP_FOLDERS = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]
 LAST_RESORTS = ["/usr/local/cuda/bin", "triton/backends/nvidia/bin"]
 
@@ -72,6 +73,9 @@ def _assemble(ptx):
 
 
 def _run(*command):
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    # Without an environment of its own, a spawn from the background races with tests that change this process's.
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace", env=ENVIRONMENT
+    )
     assert result.returncode == 0, result.stdout
     return result.stdout

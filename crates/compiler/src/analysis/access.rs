@@ -94,6 +94,8 @@ impl GlobalAccess {
                 * self.space.extent(places.map(|place| 1 << place).sum::<DigitSet>() & self.space.digits().binary())
         };
         let contiguous = bytes(&mut self.run.iter().take_while(|&&place| together >> place & 1 == 1));
-        layout.registers() <= 4 || contiguous >= bytes(&mut self.run.iter()).min(SECTOR)
+        // Lanes that all ask for one sector waste little: the next request finds it in the cache.
+        let one_sector = self.elem_bytes * self.space.extent(together) == contiguous;
+        layout.registers() <= 4 || one_sector || contiguous >= bytes(&mut self.run.iter()).min(SECTOR)
     }
 }

@@ -101,11 +101,13 @@ impl Emitter<'_> {
             .code
             .shift_right(DType::U32, base, 4)
             .offset(DType::U32, (start.add >> 4) + i64::from(descriptor.bits() as u32));
-        let mut describe = |offset: u32| {
-            let low = self.code.operand(base.offset(DType::U32, offset >> 4), DType::U32);
-            let high = self.code.mov(RegClass::B32, (descriptor.bits() >> 32) as u32).into();
-            self.code.join(RegClass::B64, [low, high])
-        };
+        let low = self.code.operand(base, DType::U32);
+        let high = self.code.mov(RegClass::B32, (descriptor.bits() >> 32) as u32).into();
+        let whole = self.code.join(RegClass::B64, [low, high]);
+        // ptxas hoists 32-bit sums out of a loop that holds the tile, and spills them; it leaves 64-bit ones in place.
+        // The copy keeps us from hoisting them ourselves.
+        let whole = self.code.variable(RegClass::B64, whole);
+        let mut describe = |offset: u32| self.code.binary(ptx::BinaryOp::Add, Ty::U64, whole, offset >> 4);
         let all = walk.by_k.iter().map(|k| walk.by_result.iter().map(|first| describe(first + k)).collect()).collect();
         (all, descriptor.transposed)
     }

@@ -75,7 +75,10 @@ fn split(unit: &mut Unit, group: &Inst) {
         let freed: u32 = freed.map(|section| (start - light(section, overhead)) * section.warpgroups).sum();
         (start + freed.checked_div(heavy_groups).unwrap_or(0) / 8 * 8).min(MOST)
     };
-    let overhead = if share(OVERHEAD - 8) > share(OVERHEAD) { OVERHEAD - 8 } else { OVERHEAD };
+    // The light roles are squeezed only as far as that helps, and to the minimum only for tiles that would spill.
+    let desperate = sections.iter().any(|section| section.tiles + 24 > share(OVERHEAD));
+    let choices = [OVERHEAD, OVERHEAD - 8, if desperate { OVERHEAD - 16 } else { OVERHEAD }];
+    let overhead = choices.into_iter().min_by_key(|&overhead| std::cmp::Reverse(share(overhead))).unwrap_or(OVERHEAD);
     let heavy = share(overhead);
     if heavy <= start {
         return;

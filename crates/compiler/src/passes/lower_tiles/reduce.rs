@@ -44,11 +44,10 @@ impl Lowering<'_> {
     }
 }
 
-/// Moves places from warps to registers or, beyond eight partial results, to lanes that hold only copies.
+/// Moves places from warps to registers or, beyond four partial results, to lanes that hold only copies.
 pub(super) fn within_warps(layout: &RegisterLayout, places: DigitSet) -> RegisterLayout {
     let gathered = layout.gathering(places);
-    let in_registers = if layout.space().extent(places) <= 8 { usize::MAX } else { 2 };
-    let mut spare = members(places & layout.space().digits().binary()).skip(in_registers);
+    let mut spare = members(places & layout.space().digits().binary()).skip(2);
     let threads = gathered.threads().images().iter().enumerate().map(|(digit, &own)| match own {
         0 if digit < LANE_DIGITS => spare.next().map_or(0, |place| 1 << place),
         _ => own,

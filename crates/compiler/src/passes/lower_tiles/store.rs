@@ -9,9 +9,6 @@ use super::Lowering;
 use crate::passes::build::Build;
 use crate::unit::Unit;
 
-/// More would only keep other blocks off the multiprocessor.
-const MAX_STAGING_BYTES: u32 = 64 * 1024;
-
 /// What each role that stages stores may use, after the pipes, the loaded tiles and a margin for barriers.
 pub(super) fn spare_memory(unit: &Unit, body: &Block) -> u32 {
     let pipes = unit.pipes.iter().filter(|pipe| !pipe.borrowed).flat_map(|pipe| pipe.memory());
@@ -26,7 +23,7 @@ pub(super) fn spare_memory(unit: &Unit, body: &Block) -> u32 {
         }
         _ => {}
     });
-    (unit.options.target.shared_bytes().saturating_sub(used) / sharers).clamp(4096, MAX_STAGING_BYTES)
+    (unit.options.target.shared_bytes().saturating_sub(used) / sharers).min(unit.ambition.staging).max(4096)
 }
 
 impl Lowering<'_> {
@@ -46,6 +43,7 @@ impl Lowering<'_> {
         let map = self.unit.tensor_map(desc, &Boxes::new(&staging, 1).expect("TMA can copy every cut"));
         let firsts = space.digits().select(digits).sums(members(digits).map(|place| space.digits().weight(place)));
         let ring = (self.room / staging.bytes()).clamp(1, firsts.len() as u32);
+        self.unit.staged = self.unit.staged.max(ring * staging.bytes());
         let buffers: Vec<_> = (0..ring).map(|_| self.alloc(value, staging.clone())).collect();
         for (index, first) in (0..).zip(firsts) {
             let from = buffers[(index % ring) as usize];
