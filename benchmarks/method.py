@@ -88,6 +88,30 @@ def race(
     return [(key[1], final[key]) for key in best]
 
 
+def race_operators(sides: Mapping[str, Run], make: Callable[[], Operands], calls: int) -> dict[str, float]:
+    """Seconds per call of functions that return their results. The first side is checked against the second."""
+    sets = [make()]
+    while len(sets) * sum(tensor.nbytes for tensor in sets[0]) < ROTATED_BYTES:
+        sets.append(make())
+    ours, theirs, *_ = [run(*sets[0]) for run in sides.values()]
+    for got, want in zip(*((x,) if isinstance(x, torch.Tensor) else x for x in (ours, theirs))):
+        error = ((got.float() - want.float()).norm() / want.float().norm()).item()
+        if not error < 1e-2:
+            raise AssertionError(f"wrong result: off by {error:.3g} of its norm")
+    schedule = sets * -(-calls // len(sets)) if GPU else sets
+    return take_turns({name: capture(run, schedule) for name, run in sides.items()})
+
+
+def with_gradients(run: Run) -> Run:
+    """Forward and backward. The last operand is the gradient of the output."""
+
+    def both(*operands: torch.Tensor) -> object:
+        inputs = [tensor.detach().requires_grad_() for tensor in operands[:-1]]
+        return torch.autograd.grad(run(*inputs), inputs, operands[-1])
+
+    return both
+
+
 def check(run: Run, operands: Operands, want: torch.Tensor) -> None:
     operands[-1].fill_(torch.nan)
     run(*operands)

@@ -1,0 +1,29 @@
+"""Registers functions as PyTorch operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+
+
+def define(
+    name: str, run: Function, outputs: Function, backward: Function | None = None, setup_context: Function | None = None
+) -> None:
+    """Makes `torch.ops.warploom.<name>` from the annotations of `run`. `outputs` allocates its results, for tracing.
+
+    `torch.library.custom_op` would do the same, but its first call imports all of PyTorch's compiler.
+    """
+
+    def refuse(*_: Any) -> None:
+        raise NotImplementedError(f"warploom::{name} has no gradient: second derivatives are not supported")
+
+    qualified = f"warploom::{name}"
+    schema = torch.library.infer_schema(run, mutates_args=())
+    torch.library.define(qualified, schema, tags=[torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides])
+    torch.library.impl(qualified, "default", run)
+    torch.library.register_fake(qualified, outputs)
+    torch.library.register_autograd(qualified, backward or refuse, setup_context=setup_context)
