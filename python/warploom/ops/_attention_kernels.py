@@ -1,0 +1,281 @@
+"""The kernels of attention. Descriptors are over [batch, heads, length, dim], and read zeros past any end.
+
+The last query lines up with the last key, and each query sees the keys from `before` places behind its own to `after`
+places ahead; `before` is None where there is no such limit. With `offsets`, the length axis holds `sequences`
+sequences end to end. `scale` includes log2(e), and `lse` is each row's log of the softmax's denominator, in base 2.
+"""
+
+import warploom as wl
+import warploom.language as tl
+
+# Stands for the maximum of nothing, since -inf minus itself is NaN.
+LOWEST = -3.4028234663852886e38
+
+
+@wl.jit(do_not_specialize=["sequences", "batch", "heads", "group", "height", "q_length", "k_length", "tiles", "paired",
+                           "splits", "after"])  # fmt: skip
+def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, group, height, q_length, k_length, dim,
+            tiles, paired, splits, before, after, scale, COPIES: tl.constexpr, STAGES: tl.constexpr,
+            FOLDED: tl.constexpr):  # fmt: skip
+    """A program takes one of the `tiles` tiles of a head's `height` rows, and one of `splits` shares of its keys.
+
+    If `paired`, it takes a tile from each end, which under a causal mask gives all programs the same work. If FOLDED,
+    the rows are the queries of several heads that share their keys. Split `i` writes batch `i * batch + b` of `out`.
+    """
+    BM: tl.constexpr = Q.block_shape[2]
+    BN: tl.constexpr = K.block_shape[2]
+    D: tl.constexpr = Q.block_shape[3]
+    work, queries = wl.pipe(stages=2), wl.pipe(stages=COPIES)
+    keys, values = wl.pipe(stages=STAGES), wl.pipe(stages=STAGES)
+
+    with wl.role("load", warps=1):
+        per_head = tl.cdiv(tiles, 1 + paired)
+        for pid in wl.programs():
+            index, h, slab = pid % per_head, pid // per_head % heads, pid // per_head // heads
+            b, split = slab % batch, slab // batch
+            for second in range(1 + paired * (2 * index + 1 < tiles)):
+                sequence, m = locate(q_offsets, sequences, index if second else tiles - 1 - index, COPIES * BM)
+                q_start, q_count = extent(q_offsets, sequence, height)
+                k_start, k_count = extent(k_offsets, sequence, k_length)
+                # The keys that line up with the tile's first and last queries.
+                shift = k_count - (q_length if FOLDED else q_count)
+                near = shift if FOLDED else shift + m
+                far = k_count - 1 if FOLDED else shift + tl.minimum(m + COPIES * BM, q_count) - 1
+                low = 0 if before is None else tl.maximum(near - before, 0)
+                high = tl.minimum(far + after + 1, k_count)
+                share = tl.cdiv(tl.cdiv(tl.maximum(high - low, 0), BN), splits) * BN
+                low += split * share
+                high = tl.minimum(high, low + share)
+                # A tile that sees nothing still takes one block, wholly masked.
+                blocks = tl.maximum(tl.cdiv(high - low, BN), 1)
+                # The blocks from `clear` up to `edge` need no mask.
+                edge = tl.clamp((tl.minimum(near + after + 1, high) - low) // BN, 0, blocks - 1)
+                clear = 0 if before is None else tl.clamp(tl.cdiv(far - before - low, BN), 0, edge)
+                if m < q_count:
+                    work.push(slab, h, m, q_start, q_count, shift - low, high - low, blocks, edge, clear)
+                    for copy in tl.static_range(COPIES):
+                        queries.push(Q.load([b, h, q_start + m + copy * BM, 0]).reshape(BM, D), to=copy)
+                    for j in range(blocks - 1, -1, -1):
+                        keys.push(K.load([b, h // group, k_start + low + j * BN, 0]).reshape(BN, D))
+                        values.push(V.load([b, h // group, k_start + low + j * BN, 0]).reshape(BN, D))
+
+    with wl.role("math", warps=4, copies=COPIES) as me:
+        for slab, h, m, q_start, q_count, shift, k_count, blocks, edge, clear in work:
+            rows = m + me * BM + tl.arange(0, BM)
+            own = (rows % q_length if FOLDED else rows) + shift
+            view = own, before, after, k_count
+            q = queries.pop()
+            top, total = tl.full((BM,), LOWEST, tl.float32), tl.zeros((BM,), tl.float32)
+            s = hide(scores(q, keys.pop()), (blocks - 1) * BN, *view)
+            powers, _, top, total = softmax_step(s, top, total, scale)
+            p, acc = powers.to(V.dtype), tl.zeros((BM, D), tl.float32)
+            bounds = blocks - 1, edge, clear, 0
+            for phase in tl.static_range(2 if before is None else 3):
+                for j in range(bounds[phase] - 1, bounds[phase + 1] - 1, -1):
+                    k = keys.pop()
+                    # One copy's products run during the other's softmax, and its second during its own.
+                    with wl.turn():
+                        s = scores(q, k)
+                        acc = tl.dot(p, values.pop(), acc)
+                    if phase != 1:
+                        s = hide(s, j * BN, *view)
+                    powers, shrink, top, total = softmax_step(s, top, total, scale)
+                    acc *= shrink[:, None]
+                    p = powers.to(V.dtype)
+            acc = tl.dot(p, values.pop(), acc) * tl.where(total == 0, 0.0, 1 / total)[:, None]
+            places = (slab * heads + h).to(tl.int64) * height + q_start + rows
+            tl.store(lse + places, top + tl.log2(total), rows < q_count)
+            if q_offsets is None:
+                out.store([slab, h, m + me * BM, 0], acc.to(out.dtype)[None, None])
+            else:
+                store_rows(out, places, rows < q_count, acc, dim)
+
+
+@wl.jit
+def scores(q, k):
+    if q.shape[1] <= 128:
+        s = tl.dot(q, k.T)
+    else:
+        # In one product, the descriptors of all 16 steps would not fit the uniform registers.
+        s = tl.dot(wl.part(q, 0, 2, axis=1), wl.part(k, 0, 2, axis=1).T)
+        s = tl.dot(wl.part(q, 1, 2, axis=1), wl.part(k, 1, 2, axis=1).T, s)
+    return s
+
+
+@wl.jit
+def softmax_step(s, top, total, scale):
+    """The powers of a block of scores, the factor by which earlier ones shrink, and the new offset and sum."""
+    peak = tl.max(s, 1)
+    # The exponent is one fused operation, so at the peak it is the rounding error of `peak * rate`, which can overflow.
+    # Scores that large are too coarse to tell the scale from the next power of two, whose products are exact.
+    exact = ((scale.to(tl.int32, bitcast=True) + 0x7FFFFF) & 0x7F800000).to(tl.float32, bitcast=True)
+    rate = tl.where(tl.abs(peak) < 2.0**24 / scale, scale, exact)
+    higher = tl.maximum(top, peak * rate)
+    powers, shrink = tl.exp2(s * rate[:, None] - higher[:, None]), tl.exp2(top - higher)
+    return powers, shrink, higher, total * shrink + tl.sum(powers, 1)
+
+
+@wl.jit
+def hide(s, first, own, before, after, k_count):
+    """Masks the scores of the keys from `first` on, for queries that line up with the keys `own`."""
+    columns = first + tl.arange(0, s.shape[1])[None, :]
+    visible = columns < tl.minimum(own + after + 1, k_count)[:, None]
+    if before is not None:
+        visible &= columns >= (own - before)[:, None]
+    return tl.where(visible, s, float("-inf"))
+
+
+@wl.jit(do_not_specialize=["splits", "height"])
+def merge_splits(partial, partial_lse, out, lse, splits, height, dim, SPLITS: tl.constexpr, D: tl.constexpr):
+    """One program for each of the `height` rows of all heads."""
+    row, split, columns = tl.program_id(0).to(tl.int64), tl.arange(0, SPLITS), tl.arange(0, D)
+    places = split.to(tl.int64) * height + row
+    logs = tl.load(partial_lse + places, split < splits, float("-inf"))
+    parts = tl.load(partial + places[:, None] * dim + columns, (split[:, None] < splits) & (columns < dim))
+    top = tl.maximum(tl.max(logs), LOWEST)
+    weights = tl.exp2(logs - top)
+    total = tl.sum(weights)
+    merged = tl.sum(parts * weights[:, None], 0) * tl.where(total == 0, 0.0, 1 / total)
+    tl.store(out + row * dim + columns, merged, columns < dim)
+    tl.store(lse + row, top + tl.log2(total))
+
+
+@wl.jit(do_not_specialize=["sequences", "heads", "q_length", "tiles"])
+def prepare_backward(out, dO, lse, summaries, q_offsets, sequences, heads, q_length, tiles):
+    """For each tile of queries, writes a row of `lse` and a row of `sum(out * dO)`.
+
+    A query that is absent or sees nothing gets an infinite `lse`, which makes its probabilities zero with no mask.
+    """
+    BM: tl.constexpr = out.block_shape[2]
+    D: tl.constexpr = out.block_shape[3]
+    pid = tl.program_id(0)
+    head, lane = pid // tiles, tl.arange(0, BM)
+    sequence, m = locate(q_offsets, sequences, pid % tiles, BM)
+    q_start, q_count = extent(q_offsets, sequence, q_length)
+    corner = [head // heads, head % heads, q_start + m, 0]
+    delta = tl.sum(out.load(corner).reshape(BM, D).to(tl.float32) * dO.load(corner).reshape(BM, D), 1)
+    logs = tl.load(lse + head.to(tl.int64) * q_length + q_start + m + lane, m + lane < q_count, float("-inf"))
+    own = summaries + pid.to(tl.int64) * 2 * BM + lane
+    tl.store(own, tl.where(logs == float("-inf"), float("inf"), logs))
+    tl.store(own + BM, tl.where(m + lane < q_count, delta, 0.0))
+
+
+@wl.jit(do_not_specialize=["sequences", "k_heads", "group", "q_length", "k_length", "q_tiles", "k_tiles", "after"])
+def backward(Q, K, V, dO, summaries, dQ, dK, dV, q_offsets, k_offsets, sequences, k_heads, group, q_length, k_length,
+             dim, q_tiles, k_tiles, before, after, scale, WARPS: tl.constexpr, STAGES: tl.constexpr):  # fmt: skip
+    """A program takes one tile of keys, and every query that sees it. It adds to `dQ`, in fp32 and without the scale.
+
+    Scores are transposed, keys by queries, so that they feed the products for `dK` and `dV` from registers.
+    """
+    BM: tl.constexpr = Q.block_shape[2]
+    BN: tl.constexpr = K.block_shape[2]
+    D: tl.constexpr = Q.block_shape[3]
+    head = tl.program_id(0) // k_tiles
+    b, k_head = head // k_heads, head % k_heads
+    sequence, n = locate(k_offsets, sequences, tl.program_id(0) % k_tiles, BN)
+    q_start, q_count = extent(q_offsets, sequence, q_length)
+    k_start, k_count = extent(k_offsets, sequence, k_length)
+    # The query that lines up with the tile's first key, and the tiles of queries that see any of its keys.
+    own = n - (k_count - q_count)
+    first = tl.maximum(own - after, 0) // BM
+    high = q_count if before is None else tl.clamp(own + BN + before, 0, q_count)
+    last = tl.cdiv(high, BM) if n < k_count else 0
+    resident, sums = wl.pipe(stages=1), wl.pipe(stages=1)
+    queries, slopes = wl.pipe(stages=STAGES), wl.pipe(stages=STAGES)
+    # A popped row is read into registers at once, so each has a pipe of its own and is popped where it is needed.
+    logs, deltas = wl.pipe(stages=2), wl.pipe(stages=2)
+
+    with wl.role("load", warps=1):
+        corner = [b, k_head, k_start + n, 0]
+        resident.push(K.load(corner).reshape(BN, D), V.load(corner).reshape(BN, D))
+        for h in range(k_head * group, (k_head + 1) * group):
+            for i in range(first, last):
+                row = 2 * ((b * k_heads * group + h) * q_tiles + q_start // BM + sequence + i)
+                queries.push(Q.load([b, h, q_start + i * BM, 0]).reshape(BM, D))
+                logs.push(summaries.load([row, 0]))
+                slopes.push(dO.load([b, h, q_start + i * BM, 0]).reshape(BM, D))
+                deltas.push(summaries.load([row + 1, 0]))
+
+    with wl.role("math", warps=WARPS):
+        k, v = resident.pop()
+        dk, dv = tl.zeros((BN, D), tl.float32), tl.zeros((BN, D), tl.float32)
+        lane = tl.arange(0, BN)
+        for _ in range(group):
+            for m in range(first * BM, last * BM, BM):
+                q = queries.pop()
+                s = tl.dot(k, q.T)
+                do = slopes.pop()
+                dp = tl.dot(v, do.T)
+                # Rounding could take the exponent of a very large score far above zero.
+                p = tl.exp2(tl.minimum(s * scale - logs.pop(), 0.0))
+                ragged = n + BN > k_count or m < own + BN - 1 - after
+                if before is not None:
+                    ragged = ragged or m + BM - 1 > own + before
+                if ragged:
+                    columns = tl.arange(0, BM)[None, :]
+                    visible = columns >= tl.where(n + lane < k_count, own + lane - after - m, BM)[:, None]
+                    if before is not None:
+                        visible &= columns <= (own + lane + before - m)[:, None]
+                    p = tl.where(visible, p, 0.0)
+                ds = (p * (dp - deltas.pop())).to(q.dtype)
+                dv = tl.dot(p.to(q.dtype), do, dv)
+                # wgmma needs 64 rows, which a short tile of queries has only when transposed.
+                dq = tl.dot(ds.T, k) if BM % 64 == 0 else tl.dot(k.T, ds).T
+                dk = tl.dot(ds, q, dk)
+                sums.push(dq)
+        dk *= scale * 0.6931471805599453
+        if k_offsets is None:
+            dV.store([b, k_head, n, 0], dv.to(dV.dtype)[None, None])
+            dK.store([b, k_head, n, 0], dk.to(dK.dtype)[None, None])
+        else:
+            places = head.to(tl.int64) * k_length + k_start + n + lane
+            store_rows(dV, places, n + lane < k_count, dv, dim)
+            store_rows(dK, places, n + lane < k_count, dk, dim)
+
+    with wl.role("add", warps=1):
+        for h in range(k_head * group, (k_head + 1) * group):
+            for i in range(first, last):
+                dQ.atomic_add([b, h, q_start + i * BM, 0], sums.pop()[None, None])
+
+
+@wl.jit
+def finish_backward(sums, dq, count, scale, BLOCK: tl.constexpr):
+    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(dq + index, tl.load(sums + index, index < count) * scale, index < count)
+
+
+@wl.jit
+def locate(offsets, sequences, tile, BLOCK: tl.constexpr):
+    """A tile's sequence, and its first row there, which may be past the end.
+
+    Sequence `i` has the tiles from `offsets[i] // BLOCK + i` on. That leaves each enough, so the grid can be sized with
+    no look at the lengths.
+    """
+    sequence = 0
+    if offsets is not None:
+        beyond = sequences
+        while beyond - sequence > 1:
+            middle = (sequence + beyond) // 2
+            if tl.load(offsets + middle).to(tl.int32) // BLOCK + middle <= tile:
+                sequence = middle
+            else:
+                beyond = middle
+        tile = tl.maximum(tile - tl.load(offsets + sequence).to(tl.int32) // BLOCK - sequence, 0)
+    return sequence, tile * BLOCK
+
+
+@wl.jit
+def extent(offsets, sequence, length):
+    """A sequence's first row and its number of rows, kept inside the tensor whatever the offsets hold."""
+    start, end = 0, length
+    if offsets is not None:
+        start = tl.clamp(tl.load(offsets + sequence).to(tl.int32), 0, length)
+        end = tl.clamp(tl.load(offsets + sequence + 1).to(tl.int32), start, length)
+    return start, end - start
+
+
+@wl.jit
+def store_rows(out, places, inside, tile, dim):
+    """A descriptor would clip at the tensor's end, and overwrite the next sequence."""
+    columns = tl.arange(0, tile.shape[1])[None, :]
+    tl.store(out + places[:, None] * dim + columns, tile, inside[:, None] & (columns < dim))
