@@ -62,7 +62,7 @@ def choose(problem: Problem, card: Card) -> Config:
 
 # Rows, columns, the warps of a team, and teams. Widths that are not powers of two can fill the last wave of tiles.
 SKINNY = [(16, 64, 4, 1), (16, 128, 4, 1), (32, 64, 4, 1), (32, 128, 4, 1)]
-PORTABLE = [*SKINNY, (64, 64, 4, 1), (64, 128, 4, 1), (128, 64, 4, 1), (128, 128, 8, 1)]
+PORTABLE = [*SKINNY, (64, 64, 4, 1), (64, 128, 4, 1), (128, 64, 4, 1), (128, 128, 4, 1)]
 HOPPER = [
     *SKINNY,
     *((64, columns, 4, 1) for columns in (32, 64, 96, 128, 192, 256)),
@@ -87,7 +87,11 @@ def candidates(p: Problem, card: Card) -> Iterator[Config]:
             continue
         if p.two_accumulators and bn > 128 and bn % 64:
             continue
-        bk = SCALE_BLOCK if p.block_scales else (256 if bm < 64 else 128) // p.operand_bytes
+        # Without `wgmma` a step's operands pass through registers too, so it must be short or the tile small.
+        if not card.hopper and p.operand_bytes == 1 and bm * bn > 64 * 64:
+            continue
+        step_bytes = 256 if bm < 64 else 128 if card.hopper else 64
+        bk = SCALE_BLOCK if p.block_scales else step_bytes // p.operand_bytes
         room = card.shared_bytes - CONTROL_BYTES - teams * STAGING_BYTES
         stages = min(8, room // ((bm + bn) * bk * p.operand_bytes))
         down, across = cdiv(p.m, bm), cdiv(p.n, bn)
@@ -95,7 +99,8 @@ def candidates(p: Problem, card: Card) -> Iterator[Config]:
         # Measured, clusters gained nothing for fp8, nor for teams that have much to finish.
         clustered = card.hopper and bm >= 64 and p.operand_bytes > 1 and not (teams > 1 and p.heavy_finish)
         for cm, cn in [(1, 1), (2, 1), (1, 2)] if clustered else [(1, 1)]:
-            if stages < 2 or cm > down or cn > across or (cm > 1 and bn % 32):
+            # Other widths are multicast in so many pieces that the loader spills.
+            if stages < 2 or cm > down or cn > across or (cm > 1 and bn % 64):
                 continue
             for splits in sorted({1, *(max(1, min(most, waves * card.multiprocessors // tiles)) for waves in (1, 2))}):
                 # With a short pipe, several blocks of a skinny product share a multiprocessor.
