@@ -325,6 +325,36 @@ def test_all_gather_orders_values_by_rank(device, cluster, width):
 
 
 @wl.jit
+def keeps_the_first(x, out, STAGES: tl.constexpr, FORM: tl.constexpr):
+    tiles = wl.pipe(stages=STAGES)
+    with wl.role("load", warps=1):
+        for i in range(7):
+            tiles.push(x.load([i * 64, 0]))
+    with wl.role("math", warps=4):
+        first, acc = tiles.pop().T, tl.zeros((64, 64), tl.float32)
+        if FORM == "skipping":
+            for _ in range(2):
+                tile = tiles.pop()
+                acc = tl.dot(tile, tile.T, acc)
+                tiles.pop()
+                tiles.pop()
+        else:
+            for _ in tl.static_range(6) if FORM == "unrolled" else range(6):
+                acc = tl.dot(tiles.pop(), first, acc)
+        out.store([0, 0], acc)
+
+
+@pytest.mark.parametrize("stages", [1, 2, 3])
+@pytest.mark.parametrize("form", ["loop", "unrolled", "skipping"])
+def test_a_slot_is_free_before_the_ring_comes_round(device, form, stages):
+    x, out = whole_numbers(7, 64, 64), torch.zeros(64, 64, device=device)
+    descriptors = [TensorDescriptor.from_tensor(t, [64, 64]) for t in (x.view(-1, 64).to(device), out)]
+    keeps_the_first[(1,)](*descriptors, stages, form)
+    x = x.float()
+    assert_equal(out, (x[1::3] @ x[1::3].mT if form == "skipping" else x[1:] @ x[0].T).sum(0))
+
+
+@wl.jit
 def two_full_pipes(out):
     a, b = wl.pipe(stages=2), wl.pipe(stages=2)
     with wl.role("fill", warps=1):
@@ -368,7 +398,6 @@ def misuse(x, MISTAKE: tl.constexpr):
 @pytest.mark.parametrize(
     ("mistake", "message", "line"),
     [
-        pytest.param("holding", "holds 2 slots of pipe `tiles`", "b = tiles.pop()", marks=pytest.mark.hopper),
         ("pushers", "two roles push to pipe `tiles`", "tiles.push("),
         ("copies", 'the 2 copies of role "load" all push', "tiles.push("),
         ("loop", 'role "load" both pushes to and pops from', "tiles.pop()"),

@@ -8,7 +8,7 @@
 //! carries the spent slot too, and releases it one trip behind.
 
 use rustc_hash::FxHashMap;
-use warploom_ir::{Block, DType, Diagnostic, Inst, Machine, Op, PipeId, Span, Type, Value};
+use warploom_ir::{Block, DType, Inst, Machine, Op, PipeId, Span, Type, Value};
 
 use super::build::Build;
 use crate::analysis::{Definitions, use_counts};
@@ -19,8 +19,9 @@ pub fn run(unit: &mut Unit) -> Result {
     unit.with_body(|unit, body| {
         let (definitions, uses) = (Definitions::of(body), use_counts(&unit.f, body));
         let held = vec![0; unit.pipes.len()];
-        Awaiter { unit, definitions, uses, held }.closed_block(body)
-    })
+        Awaiter { unit, definitions, uses, held }.closed_block(body);
+    });
+    Ok(())
 }
 
 struct Awaiter<'a> {
@@ -54,6 +55,8 @@ struct Slot {
     pipe: PipeId,
     index: Value,
     optional: bool,
+    /// Whether a later slot of the pipe has been received.
+    behind: bool,
 }
 
 impl Queue {
@@ -65,7 +68,7 @@ impl Queue {
         }
         let Self { pending, spent } = self;
         let unread = |slot: &mut Slot| !pending.iter().any(|product| product.slots.contains(&slot.index));
-        for Slot { pipe, index, optional } in spent.extract_if(.., unread) {
+        for Slot { pipe, index, optional, .. } in spent.extract_if(.., unread) {
             out.push(Inst::new(Machine::Release { pipe, slot: index, optional }, &[], span));
         }
     }
@@ -95,11 +98,10 @@ fn is_product(inst: &Inst) -> bool {
 
 impl Awaiter<'_> {
     /// A block that leaves nothing pending.
-    fn closed_block(&mut self, block: &mut Block) -> Result {
-        let mut queue = self.block(block, Queue::default())?;
+    fn closed_block(&mut self, block: &mut Block) {
+        let mut queue = self.block(block, Queue::default());
         let span = block.insts.last().map_or(self.unit.f.span, |inst| inst.span);
         queue.await_last(|_| true, span, &mut block.insts);
-        Ok(())
     }
 
     fn slot_of(&self, view: Value) -> Option<Value> {
@@ -116,7 +118,7 @@ impl Awaiter<'_> {
         for (position, inst) in block.insts.iter().enumerate() {
             if let Op::Machine(Machine::Receive { pipe }) = inst.op {
                 positions.insert(inst.results[0], received.len());
-                received.push((Slot { pipe, index: inst.results[0], optional: false }, position));
+                received.push((Slot { pipe, index: inst.results[0], optional: false, behind: false }, position));
             } else if !received.is_empty() {
                 inst.each_use(&mut |value| {
                     if let Some(&known) = self.slot_of(value).and_then(|slot| positions.get(&slot)) {
@@ -126,11 +128,15 @@ impl Awaiter<'_> {
             }
         }
         let mut last_uses = vec![Vec::new(); block.insts.len()];
-        received.into_iter().for_each(|(slot, position)| last_uses[position].push(slot));
+        for (slot, last) in received {
+            let receives = |inst: &Inst| inst.op == Machine::Receive { pipe: slot.pipe }.into();
+            let mut since = block.insts[..=last].iter().rev().take_while(|inst| !inst.results.contains(&slot.index));
+            last_uses[last].push(Slot { behind: since.any(|inst| inst.any(&receives)), ..slot });
+        }
         last_uses
     }
 
-    fn block(&mut self, block: &mut Block, mut queue: Queue) -> Result<Queue> {
+    fn block(&mut self, block: &mut Block, mut queue: Queue) -> Queue {
         let last_uses = self.last_uses(block);
         let out = &mut Vec::with_capacity(block.insts.len());
         for (mut inst, spent) in std::mem::take(&mut block.insts).into_iter().zip(last_uses) {
@@ -138,11 +144,12 @@ impl Awaiter<'_> {
             self.await_operands(&inst, &mut queue, out);
             match inst.op {
                 Op::Machine(Machine::Wgmma { a, b, acc }) => self.start(inst.results[0], [a, b], acc, &mut queue),
-                Op::Machine(Machine::Poll { .. }) => self.free_slots(&mut queue, span, out),
+                Op::Machine(Machine::Poll { pipe }) => self.catch_up(pipe, &mut queue, span, out),
                 Op::Machine(Machine::GiveBack { .. }) => queue.await_last(|_| true, span, out),
                 Op::Machine(Machine::Receive { pipe }) => {
-                    self.free_slots(&mut queue, span, out);
-                    self.hold(pipe, span)?;
+                    self.catch_up(pipe, &mut queue, span, out);
+                    queue.spent.iter_mut().for_each(|slot| slot.behind |= slot.pipe == pipe);
+                    self.held[pipe.0] += 1;
                 }
                 _ if inst.any(&|inst| (blocks(inst) && !is_claim(inst)) || is_product(inst)) => {
                     queue.await_last(|_| true, span, out);
@@ -155,9 +162,9 @@ impl Awaiter<'_> {
                 _ => {}
             }
             if matches!(inst.op, Op::Loop { .. }) && inst.blocks[0].insts.iter().any(is_product) {
-                queue = self.overlapping_loop(&mut inst, out)?;
+                queue = self.overlapping_loop(&mut inst, out);
             } else if is_control(&inst) {
-                inst.blocks.iter_mut().try_for_each(|nested| self.closed_block(nested))?;
+                inst.blocks.iter_mut().for_each(|nested| self.closed_block(nested));
             }
             out.push(inst);
             spent.iter().for_each(|slot| self.held[slot.pipe.0] -= 1);
@@ -165,7 +172,7 @@ impl Awaiter<'_> {
             queue.await_through(None, span, out);
         }
         block.insts = std::mem::take(out);
-        Ok(queue)
+        queue
     }
 
     fn await_operands(&self, inst: &Inst, queue: &mut Queue, out: &mut Vec<Inst>) {
@@ -201,15 +208,12 @@ impl Awaiter<'_> {
         });
     }
 
-    fn hold(&mut self, pipe: PipeId, span: Span) -> Result {
-        self.held[pipe.0] += 1;
-        let (held, declared) = (self.held[pipe.0], &self.unit.f.pipes[pipe.0]);
-        if held <= declared.stages {
-            return Ok(());
-        }
-        let message = format!("this pop holds {held} slots of pipe `{}`, which has {}", declared.name, declared.stages);
-        let advice = "a tile that a dot or a store reads stays in its slot: add stages, or use it before the next pop";
-        Err(Diagnostic::new(span, message).note(declared.span, "the pipe is made here").advise(advice).into())
+    /// The ring moves on by one, so a spent slot that is already behind the latest could be the next that it needs.
+    fn catch_up(&self, pipe: PipeId, queue: &mut Queue, span: Span, out: &mut Vec<Inst>) {
+        let behind = queue.spent.iter().filter(|slot| slot.pipe == pipe && slot.behind);
+        let behind: Vec<Value> = behind.map(|slot| slot.index).collect();
+        queue.await_last(|product| product.slots.iter().any(|slot| behind.contains(slot)), span, out);
+        self.free_slots(queue, span, out);
     }
 
     fn free_slots(&self, queue: &mut Queue, span: Span, out: &mut Vec<Inst>) {
@@ -222,13 +226,13 @@ impl Awaiter<'_> {
     }
 
     /// Lowers a loop with products in its body, and returns what is still pending after it.
-    fn overlapping_loop(&mut self, inst: &mut Inst, before: &mut Vec<Inst>) -> Result<Queue> {
+    fn overlapping_loop(&mut self, inst: &mut Inst, before: &mut Vec<Inst>) -> Queue {
         let (span, count) = (inst.span, inst.results.len());
         let (Op::Loop { inits, .. }, [body]) = (&mut inst.op, &mut inst.blocks[..]) else {
-            return Ok(Queue::default());
+            return Queue::default();
         };
         // What a trip leaves pending does not depend on what it inherits, so a trial on a copy finds it.
-        let left = self.trip(&mut body.clone(), Queue::default(), count, span)?;
+        let left = self.trip(&mut body.clone(), Queue::default(), count, span);
         let mut local = Vec::new();
         body.walk(&mut |inst| local.extend_from_slice(&inst.results));
         for _ in &left.spent {
@@ -253,14 +257,14 @@ impl Awaiter<'_> {
             Queue { pending: left.pending.iter().map(product).collect(), spent: left.spent.iter().map(slot).collect() }
         };
         let inherited = renamed(&body.args[body.args.len() - yields.len()..], true);
-        let again = self.trip(body, inherited, yields.len(), span)?;
+        let again = self.trip(body, inherited, yields.len(), span);
         assert_eq!((again.pending.len(), again.spent.len()), (left.pending.len(), left.spent.len()), "trips differ");
-        Ok(renamed(&inst.results, false))
+        renamed(&inst.results, false)
     }
 
     /// Lowers a loop's body, and awaits at its end whatever cannot stay pending.
-    fn trip(&mut self, body: &mut Block, inherited: Queue, carried: usize, span: Span) -> Result<Queue> {
-        let mut queue = self.block(body, inherited)?;
+    fn trip(&mut self, body: &mut Block, inherited: Queue, carried: usize, span: Span) -> Queue {
+        let mut queue = self.block(body, inherited);
         self.free_slots(&mut queue, span, &mut body.insts);
         let mut rewritten = Vec::new();
         body.walk(&mut |inst| rewritten.extend((inst.op == Machine::Alloc.into()).then(|| inst.results[0])));
@@ -279,6 +283,6 @@ impl Awaiter<'_> {
         };
         let last = queue.pending.iter().rposition(must_finish);
         queue.await_through(last, span, &mut body.insts);
-        Ok(queue)
+        queue
     }
 }

@@ -11,7 +11,8 @@ use warploom_ir::{Block, DType, Inst, LoopKind, Machine, Op, PipeId, Span, Tile,
 use warploom_layout::{Boxes, MatrixDescriptor, Operand, Product, SharedLayout, Space};
 
 use crate::analysis::{
-    Definitions, Strides, index_values, may_write, pointer_roots, product_of, shape_relation, use_counts, written_roots,
+    Definitions, Strides, index_values, may_write, overtaken_tiles, pointer_roots, product_of, shape_relation,
+    use_counts, written_roots,
 };
 use crate::error::Result;
 use crate::unit::{FieldPlan, Unit};
@@ -21,6 +22,7 @@ pub fn run(unit: &mut Unit) -> Result {
         unit.strides = Strides::of(&unit.f, body);
         let mut lowering = Lowering {
             index: index_values(&unit.f, body),
+            overtaken: overtaken_tiles(&unit.f, body),
             unit,
             in_place: FxHashMap::default(),
             sunk: FxHashSet::default(),
@@ -38,6 +40,8 @@ pub fn run(unit: &mut Unit) -> Result {
 struct Lowering<'a> {
     unit: &'a mut Unit,
     index: FxHashSet<Value>,
+    /// The popped tiles that cannot stay in their slots.
+    overtaken: FxHashSet<Value>,
     /// For each pushed value that TMA writes in its slot, the load that it comes from.
     in_place: FxHashMap<Value, Inst>,
     /// The results of those loads.
@@ -237,7 +241,7 @@ impl Lowering<'_> {
     /// Defines `value` as the contents of a view.
     fn name(&mut self, value: Value, from: Value, span: Span, out: &mut Vec<Inst>) {
         out.push(Inst::new(Machine::SharedLoad { from }, &[value], span));
-        if !self.unit.f.tile(value).is_scalar() {
+        if !self.unit.f.tile(value).is_scalar() && !self.overtaken.contains(&value) {
             self.views.insert(value, from);
         }
     }

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use warploom_ir::{Block, Function, Inst, Machine, Op, Tile, Value};
+use warploom_ir::{Inst, Machine, Op, Tile, Value};
 use warploom_layout::{DigitSet, LANE_DIGITS, RegisterLayout, members};
 
 use super::Lowering;
 use crate::analysis::shape_relation;
+use crate::passes::build::Renamer;
 
 impl Lowering<'_> {
     /// Each warp reduces its own share. If warps split the axis, their partial results are converted to a layout in
@@ -27,7 +28,7 @@ impl Lowering<'_> {
                 inputs.iter().map(|&input| self.unit.f.new_value(Tile::new(self.unit.f.elem(input), shape))).collect();
             self.unit.layouts.extend(partials.iter().map(|&partial| (partial, reduced.clone())));
             let mut step = Inst::new(Machine::WarpReduce { inputs, axis }, &partials, inst.span);
-            step.blocks = vec![copy_of(&mut self.unit.f, &inst.blocks[0])];
+            step.blocks = vec![Renamer::default().copy_block(&mut self.unit.f, &inst.blocks[0])];
             self.out().push(step);
             if shape[axis] == 1 {
                 break;
@@ -53,20 +54,4 @@ pub(super) fn within_warps(layout: &RegisterLayout, places: DigitSet) -> Registe
         _ => own,
     });
     RegisterLayout::new(layout.space().clone(), layout.warps(), threads)
-}
-
-/// The same block, defining new values.
-pub(super) fn copy_of(f: &mut Function, block: &Block) -> Block {
-    let mut copy = block.clone();
-    let mut renamed = rustc_hash::FxHashMap::default();
-    let mut rename = |value: &mut Value| {
-        let fresh = f.new_value(f.ty(*value).clone());
-        renamed.insert(std::mem::replace(value, fresh), fresh);
-    };
-    copy.args.iter_mut().for_each(&mut rename);
-    copy.walk_mut(&mut |inst| {
-        inst.results.iter_mut().chain(inst.blocks.iter_mut().flat_map(|nested| &mut nested.args)).for_each(&mut rename);
-    });
-    copy.each_use_mut(&mut |value| *value = renamed.get(value).copied().unwrap_or(*value));
-    copy
 }

@@ -9,9 +9,9 @@ use std::rc::Rc;
 use warploom_ir::{BinaryOp, Block, CompareOp, DType, Inst, Machine, Op, Tile, Value};
 use warploom_layout::{DigitSet, RegisterLayout, SharedLayout, members};
 
-use super::reduce::{copy_of, within_warps};
+use super::reduce::within_warps;
 use super::{Layout, Lowering};
-use crate::passes::build::Build;
+use crate::passes::build::{Build, Renamer};
 
 /// With no more elements than this for each thread, repeating the work in every warp costs less than sharing it.
 const FEW: usize = 8;
@@ -105,7 +105,8 @@ impl Lowering<'_> {
             .into_iter()
             .map(|input| f.new_value(Tile::new(f.elem(input), layout.space().shape())))
             .collect();
-        let inst = Inst { blocks: vec![copy_of(f, combiner)], ..Inst::new(op, &results, self.span) };
+        let inst =
+            Inst { blocks: vec![Renamer::default().copy_block(f, combiner)], ..Inst::new(op, &results, self.span) };
         self.unit.layouts.extend(results.iter().map(|&result| (result, layout.clone())));
         self.out().push(inst);
         results
