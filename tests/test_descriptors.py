@@ -77,3 +77,16 @@ def test_the_last_store_to_a_place_wins(device, unrolled):
     x = torch.full((16, 32), -1, dtype=torch.int32, device=device)
     overwrite[(2,)](TensorDescriptor.from_tensor(x, [8, 32]), unrolled)
     assert torch.equal(x.cpu(), torch.full((16, 32), 2, dtype=torch.int32))
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+@pytest.mark.parametrize("columns", [6, 8, 29])
+def test_a_store_ends_where_its_rows_do(device, columns, on_host):
+    @wl.jit
+    def fill(target, columns, ON_HOST: tl.constexpr):
+        desc = target if ON_HOST else tl.make_tensor_descriptor(target, [8, columns], [32, 1], [8, 32])
+        desc.store([0, 0], desc.load([0, 0]) + 1)
+
+    x = torch.full((8, 32), 5.0, device=device)
+    fill[(1,)](TensorDescriptor.from_tensor(x[:, :columns], [8, 32]) if on_host else x, columns, on_host)
+    assert torch.equal(x.cpu(), (5.0 + (torch.arange(32) < columns)).expand(8, 32))

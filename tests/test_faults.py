@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 
 import pytest
@@ -118,7 +119,11 @@ def test_an_assertion_is_checked_only_when_debugging():
     assert "x must be positive" in str(fault)
 
 
-def test_ctrl_c_stops_a_simulation_while_other_threads_run():
+def test_ctrl_c_stops_a_simulation_while_other_threads_run(request):
+    # A process that was started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     @wl.jit
     def count(out, n):
         for i in range(n):

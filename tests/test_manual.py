@@ -11,4 +11,5 @@ def test_a_pages_examples_run_one_after_another(run_python, page):
     manual = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples
-    assert "runs on the simulator" in run_python("\n".join(examples)).stderr
+    # With no GPU in sight, the examples that choose their device run on the simulator too.
+    assert "runs on the simulator" in run_python("\n".join(examples), CUDA_VISIBLE_DEVICES="").stderr

@@ -31,6 +31,8 @@ def pytorch(q, k, v, scale=None, **mask):
     visible = visibility(q.shape[2], k.shape[2], **mask).to(q.device)
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     blind = ~visible.any(1, keepdim=True)
+    if scale is not None and scale < 0:  # PyTorch's GPU kernel gives NaN for a negative scale.
+        q, scale = -q, -scale
     return F.scaled_dot_product_attention(q, k, v, visible | blind, scale=scale) * ~blind
 
 

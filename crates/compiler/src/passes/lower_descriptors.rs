@@ -3,6 +3,9 @@
 //! If the launch can compute a descriptor's base, extents and strides, it encodes a tensor map and TMA moves the
 //! tiles. That covers every descriptor argument, and most that a kernel makes. Any other descriptor, or one whose
 //! block TMA cannot copy, and every one on a portable target, becomes masked pointer accesses with the same meaning.
+//!
+//! So does a store whose rows may end within a 16-byte vector. TMA would write the whole of that vector, over
+//! elements that are not the tensor's.
 
 use rustc_hash::FxHashMap;
 use warploom_ir::{
@@ -12,7 +15,7 @@ use warploom_ir::{
 use warploom_layout::{Boxes, SharedLayout};
 
 use super::build::Build;
-use crate::analysis::{Definitions, on_host};
+use crate::analysis::{Definitions, Strides, on_host};
 use crate::error::Result;
 use crate::unit::{Descriptor, Unit};
 use crate::{HostExpr, TensorMapPlan};
@@ -36,6 +39,7 @@ pub fn run(unit: &mut Unit) -> Result {
                 unit.descriptors.insert(desc, descriptor);
             }
         }
+        unit.strides = Strides::of(&unit.f, body);
         block(unit, &definitions, body);
     });
     Ok(())
@@ -79,11 +83,14 @@ fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descript
 fn block(unit: &mut Unit, definitions: &Definitions, body: &mut Block) {
     for mut inst in std::mem::take(&mut body.insts) {
         inst.blocks.iter_mut().for_each(|nested| block(unit, definitions, nested));
+        let stores = matches!(inst.op, Op::DescStore { .. });
         if let Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. } = &mut inst.op
             && let Some(made @ Op::MakeDesc { shape, .. }) = definitions.get(*desc)
         {
+            let zeros = shape.last().and_then(|&extent| unit.strides.get(extent)).map_or(0, |facts| facts.zeros(0));
+            let whole_vectors = zeros + unit.elem_bytes(*desc).ilog2() >= 4;
             let mut build = Build { f: &mut unit.f, out: &mut body.insts, span: inst.span };
-            if unit.descriptors.contains_key(desc) {
+            if unit.descriptors.contains_key(desc) && (whole_vectors || !stores) {
                 offsets[0] = away_if_empty(&mut build, shape, offsets[0]);
             } else {
                 through_pointers(&mut build, made, &mut inst);

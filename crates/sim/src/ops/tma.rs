@@ -339,7 +339,9 @@ impl Tensor {
             return fault(FaultKind::IllegalInstruction, format!("a store's box starts at negative {corner:?}"));
         }
 
-        let (left, right) = (corner[0].max(0), (corner[0] + width).min(map.dims[0] as i64));
+        // As measured on Hopper, a store clips a row only at the end of a 16-byte vector.
+        let end = if intent == Intent::Write { map.dims[0].next_multiple_of(16 / element as u64) } else { map.dims[0] };
+        let (left, right) = (corner[0].max(0), (corner[0] + width).min(end as i64));
         let rows = if left < right { map.box_bytes() as i64 / (width * element) } else { 0 };
         let mut spans = Vec::with_capacity(rows as usize);
         for row in 0..rows {
