@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 TARGET = os.environ.get("WARPLOOM_TARGET", "sm_90a")
-HOPPER = TARGET == "sm_90a"
+HOPPER, BLACKWELL = TARGET == "sm_90a", TARGET == "sm_100a"
+TMA = HOPPER or BLACKWELL
 SHARED_BYTES = 1024 * {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_120": 99}.get(TARGET, 227)
 ENVIRONMENT = dict(os.environ)
 PIP_FOLDERS = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin"]

@@ -7,18 +7,21 @@ use std::str::FromStr;
 
 /// A GPU architecture.
 ///
-/// Hopper has a path of its own. Every other target takes the portable one, `mma.sync` and `cp.async`, and uses newer
-/// arithmetic where the card has it.
+/// `sm_90a` and `sm_100a` have paths of their own. Every other target takes the portable one, `mma.sync` and
+/// `cp.async`, and uses newer arithmetic where the card has it.
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Target {
     name: &'static str,
     capability: u32,
+    /// Whether it uses instructions that only cards of this very capability have.
+    specific: bool,
     shared_kib: u32,
     isa: (u32, u32),
 }
 
 impl Target {
-    const HOPPER: Target = Target::new("sm_90a", 90, 227, (8, 4));
+    const HOPPER: Target = Target { specific: true, ..Target::new("sm_90a", 90, 227, (8, 4)) };
+    const BLACKWELL: Target = Target { specific: true, ..Target::new("sm_100a", 100, 227, (8, 8)) };
 
     pub const ALL: &[Target] = &[
         Target::new("sm_80", 80, 163, (8, 4)),
@@ -26,22 +29,24 @@ impl Target {
         Target::new("sm_89", 89, 99, (8, 4)),
         Target::HOPPER,
         Target::new("sm_100", 100, 227, (8, 6)),
+        Target::BLACKWELL,
         Target::new("sm_120", 120, 99, (8, 7)),
     ];
 
     const fn new(name: &'static str, capability: u32, shared_kib: u32, isa: (u32, u32)) -> Self {
-        Self { name, capability, shared_kib, isa }
+        Self { name, capability, specific: false, shared_kib, isa }
     }
 
-    /// The newest target that a card of this compute capability runs.
+    /// The newest target that a card of this compute capability runs. That is never `sm_100a`, whose own instructions
+    /// have met only the assembler and the simulator.
     pub fn for_capability(major: u32, minor: u32) -> Option<Self> {
-        Self::ALL.iter().rev().copied().find(|target| target.runs_on(major, minor))
+        Self::ALL.iter().rev().copied().find(|&target| target.runs_on(major, minor) && target != Self::BLACKWELL)
     }
 
-    /// Portable PTX also runs on any later card; Hopper's runs on Hopper alone.
+    /// Portable PTX also runs on any later card; the rest runs on one generation alone.
     pub fn runs_on(self, major: u32, minor: u32) -> bool {
         let card = major * 10 + minor;
-        if self.is_hopper() { card == self.capability } else { card >= self.capability }
+        if self.specific { card == self.capability } else { card >= self.capability }
     }
 
     /// The compute capability, as ten times the major version plus the minor one.
@@ -63,9 +68,14 @@ impl Target {
         self.isa
     }
 
-    /// Whether TMA, `wgmma` and `setmaxnreg` are used.
+    /// Whether `wgmma` is used.
     pub(crate) fn is_hopper(self) -> bool {
         self == Self::HOPPER
+    }
+
+    /// Whether TMA and `setmaxnreg` are used.
+    pub(crate) fn has_tma(self) -> bool {
+        self.specific
     }
 
     /// Whether it has what came with Hopper and stayed: clusters, `elect.sync`, `stmatrix`, `mbarrier.try_wait`,
@@ -79,10 +89,10 @@ impl Target {
     }
 }
 
-// Every launch compares and hashes its target, and the capability tells them apart.
+// Every launch compares and hashes its target, and needs no more than this to tell them apart.
 impl PartialEq for Target {
     fn eq(&self, other: &Self) -> bool {
-        self.capability == other.capability
+        (self.capability, self.specific) == (other.capability, other.specific)
     }
 }
 

@@ -96,9 +96,10 @@ pub fn default_device(py: Python<'_>) -> PyResult<Option<usize>> {
 /// The properties of a GPU, or with `None` of the simulator, under the names that Triton gives them.
 #[pyfunction]
 pub fn device_facts(py: Python<'_>, ordinal: Option<usize>) -> Outcome<Bound<'_, PyDict>> {
-    let facts = binding::facts(ordinal.map_or(Device::Simulator, Device::Gpu))?;
-    let dict = PyDict::new(py);
+    let device = ordinal.map_or(Device::Simulator, Device::Gpu);
+    let (facts, dict) = (binding::facts(device)?, PyDict::new(py));
     dict.set_item("name", facts.name)?;
+    dict.set_item("target", binding::target(device).ok().map(|target| target.name()))?;
     for (key, value) in [
         ("capability", facts.capability.0 * 10 + facts.capability.1),
         ("max_shared_mem", facts.shared_bytes),

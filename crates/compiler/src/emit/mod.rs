@@ -284,7 +284,7 @@ impl<'a> Emitter<'a> {
             Machine::LeaveTurns => self.leave_turns(),
             Machine::WarpBarrier => self.code.push(ptx::Barrier::WarpSync { mask: (-1).into() }),
             // The portable path has only one proxy.
-            Machine::ProxyFence { .. } if !self.code.target.is_hopper() => {}
+            Machine::ProxyFence { .. } if !self.code.target.has_tma() => {}
             Machine::ProxyFence { global } => {
                 self.code
                     .push(ptx::Barrier::FenceProxyAsync { space: if global { Space::Generic } else { Space::Shared } });

@@ -19,7 +19,7 @@ const COPY_ADDRESSES: u32 = 16;
 const MOST: u32 = 240;
 
 pub fn run(unit: &mut Unit) -> Result {
-    if unit.options.target.is_hopper()
+    if unit.options.target.has_tma()
         && unit.warps > 8
         && unit.warps.is_multiple_of(4)
         && unit.options.max_registers.is_none()

@@ -57,7 +57,7 @@ fn tma_reduces(op: AtomicOp, dtype: DType) -> bool {
 
 fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descriptor> {
     let Op::MakeDesc { base, shape, strides, padding } = definitions.get(desc)? else { return None };
-    let last = shape.len().checked_sub(1).filter(|_| unit.options.target.is_hopper())?;
+    let last = shape.len().checked_sub(1).filter(|_| unit.options.target.has_tma())?;
     Boxes::new(&SharedLayout::tiled(unit.space(desc), unit.elem_bytes(desc), last), 1)?;
     let all = |values: &[Value]| -> Option<Vec<HostExpr>> {
         values.iter().map(|&value| on_host(unit, definitions, value)).collect()

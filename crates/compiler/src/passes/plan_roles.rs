@@ -78,7 +78,7 @@ fn place(unit: &mut Unit, inst: &Inst, roles: &[Role]) -> Result<u32> {
         Error::check_limit(span, "named barriers", barriers, NAMED_BARRIERS, "use fewer roles of several warps")?;
     }
     // Beyond eight warps, registers run short and roles trade them, which takes whole warpgroups.
-    Ok(if first_warp > 8 && roles.len() > 1 && unit.options.target.is_hopper() {
+    Ok(if first_warp > 8 && roles.len() > 1 && unit.options.target.has_tma() {
         first_warp.next_multiple_of(4)
     } else {
         first_warp

@@ -23,7 +23,7 @@ const LONGEST_ROW: i64 = i32::MAX as i64;
 pub fn is_likely(unit: &Unit, ptr: Value) -> bool {
     let bytes = unit.f.elem(ptr).pointee().map(|dtype| i64::from(dtype.bytes()));
     let contiguous = unit.strides.get(ptr).is_some_and(|facts| facts.places.iter().any(|place| place.step == bytes));
-    unit.options.target.is_hopper() && unit.f.shape(ptr).len() == 2 && contiguous
+    unit.options.target.has_tma() && unit.f.shape(ptr).len() == 2 && contiguous
 }
 
 pub struct Pusher<'a> {
@@ -109,7 +109,7 @@ impl Forms<'_, '_> {
         let (tile, param) =
             (unit.f.tile(load.results[0]).clone(), unit.f.params.iter().position(|param| param.value == base)?);
         let usable = unit.f.params[param].divisor >= 16 && unit.f.elem(base) == unit.f.elem(ptr);
-        (unit.options.target.is_hopper() && tile.shape.len() == 2 && usable).then_some(())?;
+        (unit.options.target.has_tma() && tile.shape.len() == 2 && usable).then_some(())?;
         let (dtype, name) = (tile.elem.repr(), unit.f.params[param].name.clone());
         let bytes = i64::from(dtype.bytes());
 
