@@ -13,6 +13,7 @@ keywords! {
         F16 = "f16", F16x2 = "f16x2", Bf16 = "bf16", Bf16x2 = "bf16x2",
         Tf32 = "tf32", F32 = "f32", F64 = "f64",
         E4m3 = "e4m3", E5m2 = "e5m2", E4m3x2 = "e4m3x2", E5m2x2 = "e5m2x2",
+        E2m1 = "e2m1", E2m1x2 = "e2m1x2", Ue8m0 = "ue8m0", Ue8m0x2 = "ue8m0x2",
     }
 }
 
@@ -22,8 +23,9 @@ impl Ty {
         use Ty::*;
         match self {
             Pred => 1,
-            B8 | U8 | S8 | E4m3 | E5m2 => 8,
-            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 => 16,
+            E2m1 => 4,
+            B8 | U8 | S8 | E4m3 | E5m2 | E2m1x2 | Ue8m0 => 8,
+            B16 | U16 | S16 | F16 | Bf16 | E4m3x2 | E5m2x2 | Ue8m0x2 => 16,
             B32 | U32 | S32 | F16x2 | Bf16x2 | Tf32 | F32 => 32,
             B64 | U64 | S64 | F64 => 64,
         }
@@ -37,7 +39,7 @@ impl Ty {
     pub fn class(self) -> RegClass {
         match self.bits() {
             1 => RegClass::Pred,
-            8 | 16 => RegClass::B16,
+            4 | 8 | 16 => RegClass::B16,
             32 => RegClass::B32,
             _ => RegClass::B64,
         }
@@ -50,6 +52,7 @@ impl Ty {
     pub fn is_float(self) -> bool {
         use Ty::*;
         matches!(self, F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F64 | E4m3 | E5m2 | E4m3x2 | E5m2x2)
+            || matches!(self, E2m1 | E2m1x2 | Ue8m0 | Ue8m0x2)
     }
 
     /// The type of each half, if this is a packed pair.
@@ -59,6 +62,8 @@ impl Ty {
             Ty::Bf16x2 => Some(Ty::Bf16),
             Ty::E4m3x2 => Some(Ty::E4m3),
             Ty::E5m2x2 => Some(Ty::E5m2),
+            Ty::E2m1x2 => Some(Ty::E2m1),
+            Ty::Ue8m0x2 => Some(Ty::Ue8m0),
             _ => None,
         }
     }

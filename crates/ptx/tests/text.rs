@@ -4,6 +4,7 @@ use warploom_ptx::{Control, Instr, Statement, parse, parse_with_lines, print};
 
 /// Written the way the printer spells it. The Python tests pass the same file through ptxas.
 const EVERY_INSTRUCTION: &str = include_str!("every_instruction.ptx");
+const BLACKWELL: &str = include_str!("blackwell.ptx");
 
 fn kernel(body: &str) -> String {
     format!(".version 8.0\n.target sm_90a\n.entry k() {{\n.reg .b32 %r<4>; .reg .pred p;\n{body}\n}}")
@@ -18,6 +19,18 @@ fn printing_what_was_parsed_reproduces_the_text() {
         assert_eq!(printed, original);
     }
     assert_eq!(printed.len(), EVERY_INSTRUCTION.len());
+}
+
+#[test]
+fn blackwell_is_reproduced_too() {
+    // The last lines need registers of other widths, which become ordinary ones with a move more on each round trip.
+    let is_scoped = |line: &&str| line.contains("%scratch");
+    let plain: String = BLACKWELL.split_inclusive('\n').filter(|line| !is_scoped(line)).collect();
+    assert_eq!(print(&parse(&plain).unwrap()), plain);
+    let shape = |line: &str| line.replace(|c: char| c.is_ascii_digit(), "");
+    let printed = print(&parse(BLACKWELL).unwrap());
+    let scoped = |text: &str| text.lines().filter(is_scoped).map(shape).collect::<Vec<_>>();
+    assert_eq!(scoped(&printed), scoped(BLACKWELL));
 }
 
 #[test]

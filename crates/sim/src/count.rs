@@ -5,7 +5,7 @@
 
 use std::ops::AddAssign;
 
-use warploom_ptx::{Arith, BinaryOp, Convert, Instr, Matrix, Memory, Space, TernaryOp, Ty};
+use warploom_ptx::{Arith, BinaryOp, Convert, Instr, Matrix, Memory, Space, Tcgen05, TernaryOp, Ty};
 
 use crate::lanes::{Mask, each};
 use crate::memory::{Intent, generic, is_global, is_in};
@@ -178,7 +178,9 @@ fn family(instr: &Instr) -> Family {
         Instr::Arith(_) => Family::Integer,
         Instr::Convert(Convert::Cvt { .. }) => Family::Convert,
         Instr::Convert(_) => Family::Move,
-        Instr::Matrix(Matrix::Mma(_) | Matrix::Wgmma(_)) => Family::Tensor,
+        Instr::Matrix(Matrix::Mma(_) | Matrix::Wgmma(_)) | Instr::Tcgen05(Tcgen05::Mma(_)) => Family::Tensor,
+        Instr::Tcgen05(Tcgen05::Ld { .. } | Tcgen05::St { .. } | Tcgen05::Cp { .. }) => Family::Memory,
+        Instr::Tcgen05(_) => Family::Sync,
         Instr::Memory(Memory::CpAsyncCommit | Memory::CpAsyncWait { .. } | Memory::CpAsyncWaitAll)
         | Instr::Memory(Memory::CpAsyncArrive { .. })
         | Instr::Tma(warploom_ptx::Tma::Commit | warploom_ptx::Tma::Wait { .. })
@@ -187,7 +189,7 @@ fn family(instr: &Instr) -> Family {
         | Instr::Mbarrier(_) => Family::Sync,
         Instr::Memory(_) | Instr::Tma(_) | Instr::Matrix(_) => Family::Memory,
         Instr::Warp(_) => Family::Warp,
-        Instr::Control(_) => Family::Control,
+        Instr::Control(_) | Instr::LaunchControl(_) => Family::Control,
     }
 }
 

@@ -54,7 +54,8 @@ impl Emitter<'_> {
                 (guard, blocks) =
                     (self.code.both(guard, mine), Some(self.code.mov(RegClass::B16, (1 << shares) - 1).into()));
             }
-            self.code.guarded(guard, Tma::Load { dst, map, coords, mbar, multicast: blocks, policy: None });
+            let group = warploom_ptx::CtaGroup::One;
+            self.code.guarded(guard, Tma::Load { group, dst, map, coords, mbar, multicast: blocks, policy: None });
         }
     }
 

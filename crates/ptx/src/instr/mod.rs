@@ -6,8 +6,10 @@ mod arith;
 mod barrier;
 mod control;
 mod convert;
+mod launch_control;
 mod matrix;
 mod memory;
+mod tcgen05;
 mod tma;
 mod warp;
 
@@ -15,8 +17,10 @@ pub use arith::*;
 pub use barrier::*;
 pub use control::*;
 pub use convert::*;
+pub use launch_control::*;
 pub use matrix::*;
 pub use memory::*;
+pub use tcgen05::*;
 pub use tma::*;
 pub use warp::*;
 
@@ -49,7 +53,7 @@ macro_rules! families {
     };
 }
 
-families!(Arith, Convert, Memory, Barrier, Mbarrier, Warp, Tma, Matrix, Control);
+families!(Arith, Convert, Memory, Barrier, Mbarrier, Warp, Tma, Matrix, Tcgen05, LaunchControl, Control);
 
 /// What an instruction does with a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +87,8 @@ impl Instr {
             Instr::Arith(_) | Instr::Convert(_) | Instr::Warp(_) => false,
             Instr::Memory(instr) => instr.has_side_effects(),
             Instr::Matrix(instr) => !matches!(instr, Matrix::Ldmatrix { .. } | Matrix::Mma(_)),
+            Instr::Tcgen05(instr) => !matches!(instr, Tcgen05::Ld { .. }),
+            Instr::LaunchControl(instr) => matches!(instr, LaunchControl::TryCancel { .. }),
             Instr::Barrier(_) | Instr::Mbarrier(_) | Instr::Tma(_) | Instr::Control(_) => true,
         }
     }

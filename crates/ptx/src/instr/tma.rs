@@ -1,15 +1,17 @@
 //! Bulk copies by the Tensor Memory Accelerator.
 
 use super::{Use, Visitor};
-use crate::{Address, AtomicOp, Operand, Reg, Space};
+use crate::{Address, AtomicOp, CtaGroup, Operand, Reg, Space};
 
 /// `map` is the generic address of a tensor map, and `coords` are its one to five 32-bit coordinates, innermost first.
 /// `policy` is the 64-bit operand of `.L2::cache_hint`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tma {
     /// Copies a box to shared memory and completes its bytes on `mbar`. `multicast` is a 16-bit mask of the
-    /// cluster's blocks, each of which gets the data and the completion at the same offsets.
+    /// cluster's blocks, each of which gets the data and the completion at the same offsets. With a `group` of two,
+    /// `mbar` may be in the destination's peer, and each completion goes to the block of its pair that has that parity.
     Load {
+        group: CtaGroup,
         dst: Address,
         map: Operand,
         coords: Vec<Operand>,
@@ -53,7 +55,7 @@ pub enum Tma {
 impl Tma {
     pub(super) fn visit(&self, v: &mut Visitor<impl FnMut(Reg, Use)>) {
         match self {
-            Tma::Load { dst, map, coords, mbar, multicast, policy } => {
+            Tma::Load { dst, map, coords, mbar, multicast, policy, .. } => {
                 v.read(dst).read(map).read(coords).read(mbar).read(multicast).read(policy)
             }
             Tma::Store { map, coords, src, policy, .. } => v.read(map).read(coords).read(src).read(policy),

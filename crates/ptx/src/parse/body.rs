@@ -6,7 +6,8 @@ use super::fields::{Arg, Fields};
 use super::lexer::Token;
 use super::{ParseError, Parser, Result, instr};
 use crate::{
-    Address, Control, Entry, Instr, Keyword, Label, Loc, Operand, Pred, Reg, Space, Special, Statement, Symbol, Ty,
+    Address, Control, Convert, Entry, Instr, Keyword, Label, Loc, Operand, Pred, Reg, RegClass, Space, Special,
+    Statement, Symbol, Ty,
 };
 
 /// Far more than any compiler declares, and few enough for tables indexed by register.
@@ -17,6 +18,8 @@ struct Scope<'a> {
     names: FxHashMap<&'a str, Operand>,
     /// Each `%r<count>`, as its first register and its count.
     ranges: FxHashMap<&'a str, (Reg, u32)>,
+    /// Each 128-bit register, as its low and its high half.
+    halves: FxHashMap<&'a str, [Reg; 2]>,
     labels: FxHashMap<&'a str, Label>,
     /// Branches, by their index in the body, whose label may yet be placed in this scope.
     branches: Vec<(usize, &'a str)>,
@@ -91,6 +94,7 @@ impl<'a> Body<'_, 'a> {
                 self.declare_registers(ty)?;
             }
             word if word.starts_with(".reg.") => self.declare_registers(&word[4..])?,
+            "mov.b128" => return self.move_halves(line).map(Some),
             ".shared" => self.declare_variable(Space::Shared)?,
             ".local" => self.declare_variable(Space::Local)?,
             // A `.param` here is an argument of a call, which is the better thing to report.
@@ -108,6 +112,12 @@ impl<'a> Body<'_, 'a> {
     }
 
     fn declare_registers(&mut self, ty: &str) -> Result<()> {
+        if ty == ".b128" {
+            for name in self.list(|body| body.parser.word("a register's name"))? {
+                self.scope.halves.insert(name, [(); 2].map(|()| self.entry.new_reg(RegClass::B64)));
+            }
+            return self.parser.expect(';');
+        }
         let Some(class) = ty.strip_prefix('.').and_then(Ty::from_name).map(Ty::class) else {
             return self.parser.fail(format!("unsupported register type `{ty}`"));
         };
@@ -129,6 +139,19 @@ impl<'a> Body<'_, 'a> {
                 return self.parser.expect(';');
             }
         }
+    }
+
+    /// The rest of a `mov.b128`, which becomes a move for each half. Returns the second.
+    fn move_halves(&mut self, line: u32) -> Result<Statement> {
+        let args = self.list(Self::arg)?;
+        self.parser.expect(';')?;
+        let [Arg::Vector(to), Arg::Vector(from)] = &args[..] else { return self.parser.fail("expected 128 bits") };
+        let (&[Some(Operand::Reg(d0)), Some(Operand::Reg(d1))], &[Some(a0), Some(a1)]) = (&to[..], &from[..]) else {
+            return self.parser.fail("expected two halves of 64 bits");
+        };
+        self.entry.push(Convert::mov(Ty::B64, d0, a0));
+        self.lines.push(line);
+        Ok(Statement::Instr { guard: None, instr: Convert::mov(Ty::B64, d1, a1).into() })
     }
 
     fn declare_variable(&mut self, space: Space) -> Result<()> {
@@ -193,6 +216,12 @@ impl<'a> Body<'_, 'a> {
             let address = self.address()?;
             self.parser.expect(']')?;
             return Ok(address);
+        }
+        if let Token::Word(name) = self.parser.lexer.token
+            && let Some(&halves) = self.outer.iter().chain([&self.scope]).rev().find_map(|scope| scope.halves.get(name))
+        {
+            self.parser.lexer.advance();
+            return Ok(Arg::Vector(halves.map(|half| Some(half.into())).into()));
         }
         let first = self.operand_or_sink()?;
         if self.parser.eat('|') {

@@ -1,12 +1,13 @@
 //! Builds each instruction from its suffixes and operands.
 
+use super::blackwell;
 use super::fields::{Arg, Builder, Fields, Result, register};
 use crate::{
     Access, Arith, AtomicOp, Barrier, Control, Convert, Instr, Matrix, Mbarrier, MbarrierOp, Memory, Mma, Scope, Sem,
     Space, Tma, Ty, Warp, Wgmma, WgmmaA,
 };
 
-const COMPLETE_TX: &str = "mbarrier::complete_tx::bytes";
+pub(super) const COMPLETE_TX: &str = "mbarrier::complete_tx::bytes";
 const CACHE_HINT: &str = "L2::cache_hint";
 
 /// Chooses a builder before the operands are read, so that an unknown instruction is reported as that, whatever its
@@ -43,6 +44,8 @@ pub(super) fn builder(f: &mut Fields<'_>) -> Option<Builder> {
         "ldmatrix" | "stmatrix" => move_matrix,
         "mma" => mma,
         "wgmma" => wgmma,
+        "tcgen05" => blackwell::tcgen05,
+        "clusterlaunchcontrol" => blackwell::launch_control,
         "ret" | "exit" | "trap" | "nanosleep" | "setmaxnreg" | "griddepcontrol" => control,
         _ => return None,
     })
@@ -133,14 +136,16 @@ fn access(f: &mut Fields<'_>) -> Result<Access> {
 }
 
 /// Checks the number of values against the suffix that states it.
-fn counted<T>(stated: Option<usize>, values: Vec<T>) -> Result<Vec<T>> {
+pub(super) fn counted<T>(stated: Option<usize>, values: Vec<T>) -> Result<Vec<T>> {
     let stated = stated.unwrap_or(1);
     if values.len() == stated { Ok(values) } else { Err(format!("expected {stated} values, found {}", values.len())) }
 }
 
 fn load(f: &mut Fields<'_>) -> Result<Instr> {
-    let d = counted(f.count("v", ""), f.regs()?)?;
-    Ok(Memory::Load { ty: f.ty()?, d, addr: f.address()?, access: access(f)? }.into())
+    // A 128-bit register stands for its halves.
+    let (len, ty) = if f.flag("b128") { (Some(2), Ty::B64) } else { (f.count("v", ""), f.ty()?) };
+    let d = counted(len, f.regs()?)?;
+    Ok(Memory::Load { ty, d, addr: f.address()?, access: access(f)? }.into())
 }
 
 fn store(f: &mut Fields<'_>) -> Result<Instr> {
@@ -206,7 +211,8 @@ fn bulk(f: &mut Fields<'_>) -> Result<Instr> {
         (true, Space::Shared | Space::SharedCluster, Space::Global) => {
             let (is_multicast, hinted) = (f.flag("multicast::cluster"), f.flag(CACHE_HINT));
             let (dst, (map, coords), mbar) = (f.address()?, f.tensor()?, f.address()?);
-            Tma::Load { dst, map, coords, mbar, multicast: f.operand_if(is_multicast)?, policy: f.operand_if(hinted)? }
+            let (group, multicast) = (f.maybe().unwrap_or_default(), f.operand_if(is_multicast)?);
+            Tma::Load { group, dst, map, coords, mbar, multicast, policy: f.operand_if(hinted)? }
         }
         (true, Space::Global, Space::Shared) => {
             let reduce = f.flag("reduce").then(|| f.keyword("an operation")).transpose()?;

@@ -4,6 +4,7 @@
 //! whether the ISA allows a combination of suffixes: that is for ptxas and the simulator. This file reads the
 //! directives of a module, `body` the statements of a kernel and `instr` a single instruction.
 
+mod blackwell;
 mod body;
 mod fields;
 mod instr;

@@ -2,11 +2,11 @@
 
 use super::{Both, Printer, TensorAddress};
 use crate::{
-    Access, Address, Arith, AtomicOp, Barrier, BarrierOp, Control, Convert, Instr, Keyword, Matrix, Mbarrier,
+    Access, Address, Arith, AtomicOp, Barrier, BarrierOp, Control, Convert, CtaGroup, Instr, Keyword, Matrix, Mbarrier,
     MbarrierOp, Memory, Mods, Operand, Space, Tma, Ty, VoteMode, Warp, Wgmma, WgmmaA,
 };
 
-const COMPLETE_TX: &str = ".mbarrier::complete_tx::bytes";
+pub(super) const COMPLETE_TX: &str = ".mbarrier::complete_tx::bytes";
 const CACHE_HINT: &str = ".L2::cache_hint";
 
 impl Printer<'_> {
@@ -20,11 +20,13 @@ impl Printer<'_> {
             Instr::Warp(instr) => self.warp(instr),
             Instr::Tma(instr) => self.tma(instr),
             Instr::Matrix(instr) => self.matrix(instr),
+            Instr::Tcgen05(instr) => self.tcgen05(instr),
+            Instr::LaunchControl(instr) => self.launch_control(instr),
             Instr::Control(instr) => self.control(instr),
         };
     }
 
-    fn mods(&mut self, mods: &Mods) -> &mut Self {
+    pub(super) fn mods(&mut self, mods: &Mods) -> &mut Self {
         self.maybe(mods.round).flag(mods.ftz, ".ftz").flag(mods.sat, ".sat").flag(mods.nan, ".NaN");
         self.flag(mods.satfinite, ".satfinite").flag(mods.relu, ".relu")
     }
@@ -191,9 +193,11 @@ impl Printer<'_> {
 
     fn tma(&mut self, instr: &Tma) -> &mut Self {
         match instr {
-            Tma::Load { dst, map, coords, mbar, multicast, policy } => {
+            Tma::Load { group, dst, map, coords, mbar, multicast, policy } => {
                 self.number("cp.async.bulk.tensor.", coords.len()).op("d.shared::cluster.global").op(COMPLETE_TX);
-                self.flag(multicast.is_some(), ".multicast::cluster").flag(policy.is_some(), CACHE_HINT);
+                self.flag(multicast.is_some(), ".multicast::cluster")
+                    .maybe((*group == CtaGroup::Two).then_some(*group));
+                self.flag(policy.is_some(), CACHE_HINT);
                 self.arg(dst).arg(&TensorAddress(map, coords)).arg(mbar).maybe_arg(multicast).maybe_arg(policy)
             }
             Tma::Store { reduce, map, coords, src, policy } => {

@@ -2,6 +2,7 @@
 //!
 //! It appends to one `String` without the formatting machinery, because printing is a visible share of a compile.
 
+mod blackwell;
 mod instr;
 
 use crate::{
@@ -168,19 +169,25 @@ impl Printer<'_> {
             }
             Statement::Instr { guard, instr } => {
                 self.out.str("\t");
-                if let Some(guard) = guard {
-                    self.out.str("@");
-                    guard.print(self);
-                    self.out.str(" ");
+                if !self.scoped(*guard, instr) {
+                    self.guard(*guard).instr(instr);
+                    self.out.str(";\n");
                 }
-                self.separator = " ";
-                self.instr(instr);
-                self.out.str(";\n");
             }
             Statement::Verbatim { text, .. } => {
                 self.out.str("\t{\n\t").str(text).str("\n\t}\n");
             }
         }
+    }
+
+    /// Starts an instruction.
+    fn guard(&mut self, guard: Option<Pred>) -> &mut Self {
+        if let Some(guard) = guard {
+            guard.print(self.op("@"));
+            self.op(" ");
+        }
+        self.separator = " ";
+        self
     }
 
     fn op(&mut self, text: &str) -> &mut Self {

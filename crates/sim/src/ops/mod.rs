@@ -39,6 +39,7 @@ pub(crate) fn decode(dec: &mut Decoder, instr: &Instr) -> Decoded<Action> {
         Instr::Warp(instr) => shuffle::decode(dec, instr),
         Instr::Tma(instr) => tma::decode(dec, instr),
         Instr::Matrix(instr) => matrix(dec, instr),
+        Instr::Tcgen05(_) | Instr::LaunchControl(_) => unsupported(),
         Instr::Control(instr) => control(dec, instr),
     }
 }
