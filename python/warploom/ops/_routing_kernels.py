@@ -1,0 +1,117 @@
+"""The kernels that choose experts, and that move rows to them and back.
+
+An *assignment* is one of a token's k choices. Sorted by expert, the assignments are *rows*: `place[token, i]` is the
+row of an assignment and `source[row]` the token of a row. Either is -1 for an assignment that is skipped.
+"""
+
+import warploom as wl
+import warploom.language as tl
+from warploom.language.extra import cuda
+from warploom.ops._matmul_kernels import SCALE_BLOCK
+
+FP8_LARGEST = 448.0
+
+
+@wl.jit
+def follow_previous_kernel():
+    # A launch overlaps the end of the kernel before it, and touches no memory until that one has finished.
+    if tl.target_info.cuda_capability_geq(9):
+        cuda.gdc_wait()
+        cuda.gdc_launch_dependents()
+
+
+@wl.jit(do_not_specialize=["T"])
+def top_k(
+    logits, weight, expert, T, E, K: tl.constexpr, NORMALIZE: tl.constexpr, ROWS: tl.constexpr, WIDTH: tl.constexpr
+):
+    """The K largest of each row's softmax, in falling order. Of equals the first wins, and NaN counts as largest."""
+    tokens, ids = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
+    follow_previous_kernel()
+    x = tl.load(logits + tokens * E + ids, mask=(tokens < T) & (ids < E), other=-float("inf")).to(tl.float32)
+    key = tl.where(x == x, x, float("inf"))
+    ranks = tl.full((ROWS, WIDTH), K, tl.int32)
+    for i in range(K):
+        free = (ranks == K) & (ids < E)
+        best = tl.max(tl.where(free, key, -float("inf")), 1, keep_dims=True)
+        ranks = tl.where(ids == tl.min(tl.where(free & (key == best), ids, WIDTH), 1, keep_dims=True), i, ranks)
+    share = tl.exp(x - tl.max(x, 1, keep_dims=True))
+    share /= tl.sum(tl.where(ranks < K, share, 0.0) if NORMALIZE else share, 1, keep_dims=True)
+    chosen = (tokens < T) & (ranks < K)
+    tl.store(weight + tokens * K + ranks, share, mask=chosen)
+    tl.store(expert + tokens * K + ranks, tl.broadcast_to(ids, (ROWS, WIDTH)), mask=chosen)
+
+
+@wl.jit(do_not_specialize=["E", "span"])
+def sort(expert, ends, source, place, count, E, span, K: tl.constexpr, BLOCK: tl.constexpr):
+    """A stable sort by counting. Program (e, s) places the assignments to expert e in the s-th `span` blocks of all.
+
+    Each program counts for itself what comes before, so there is one launch and no atomic. Ids out of range count as E.
+    """
+    own, start, lane = tl.program_id(0), tl.program_id(1) * span * BLOCK, tl.arange(0, BLOCK)
+    follow_previous_kernel()
+    earlier = tl.zeros((BLOCK,), tl.int32)
+    for base in range(0, count, BLOCK):
+        earlier += _ids(expert, base + lane, count, E) < own + (base < start)
+    row = tl.sum(earlier)
+    for base in range(start, min(start + span * BLOCK, count), BLOCK):
+        mine = _ids(expert, base + lane, count, E) == own
+        rows = row + tl.cumsum(mine.to(tl.int32)) - 1
+        tl.store(source + rows, tl.where(own < E, (base + lane) // K, -1), mask=mine)
+        tl.store(place + base + lane, tl.where(own < E, rows, -1), mask=mine)
+        row += tl.sum(mine.to(tl.int32))
+    tl.store(ends + own, row, mask=(own < E) & (tl.program_id(1) == tl.num_programs(1) - 1))
+
+
+@wl.jit
+def _ids(expert, at, count, E):
+    ids = tl.load(expert + at, mask=at < count)
+    return tl.where(at < count, tl.where((ids >= 0) & (ids < E), ids.to(tl.int32), E), E + 1)
+
+
+@wl.jit(do_not_specialize=["R"])
+def pack(x, stride, source, out, scale, R, H, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """out[row] = x[source[row]], or x[row] with no `source`. With `scale`, as fp8 with a scale for each block."""
+    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    follow_previous_kernel()
+    tokens = tl.where(rows < R, rows, -1) if source is None else tl.load(source + rows, mask=rows < R, other=-1)
+    tile = tl.load(x + tokens.to(tl.int64) * stride + columns, mask=(tokens >= 0) & (columns < H))
+    if scale is not None:
+        tl.static_assert(COLUMNS == SCALE_BLOCK)
+        factor = tl.maximum(tl.max(tl.abs(tile.to(tl.float32)), 1, keep_dims=True), 1e-30) * (1 / FP8_LARGEST)
+        tl.store(scale + rows * tl.num_programs(1) + tl.program_id(1), factor, mask=rows < R)
+        tile = tile.to(tl.float32) * tl.div_rn(1.0, factor)
+    tl.store(out + rows * H + columns, tile, mask=(rows < R) & (columns < H))
+
+
+@wl.jit(do_not_specialize=["T", "R"])
+def combine(y, weight, place, out, T, R, H, K: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """out[token] = the sum of weight[token, i] * y[place[token, i]], in the order of i. No `weight` means ones."""
+    tokens = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    follow_previous_kernel()
+    acc = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for first in range(0, K, 8):
+        for i in tl.static_range(min(K, 8)):
+            at = tokens * K + first + i
+            rows = tl.load(place + at, mask=(tokens < T) & (first + i < K), other=-1)
+            used = (rows >= 0) & (rows < R)
+            term = tl.load(y + rows.to(tl.int64) * H + columns, mask=used & (columns < H)).to(tl.float32)
+            acc += term if weight is None else term * tl.load(weight + at, mask=used).to(tl.float32)
+    tl.store(out + tokens * H + columns, acc, mask=(tokens < T) & (columns < H))
+
+
+@wl.jit(do_not_specialize=["count", "R", "K"])
+def combine_gradient(grad, y, weight, place, dy, dweight, count, R, H, K, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """For each assignment, its row of `dy` and its element of `dweight`."""
+    at = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    rows = tl.load(place + at, mask=at < count, other=-1).to(tl.int64)
+    used = (rows >= 0) & (rows < R)
+    share, acc = tl.load(weight + at, mask=used).to(tl.float32), tl.zeros((ROWS, COLUMNS), tl.float32)
+    for n in range(0, H, COLUMNS):
+        columns = n + tl.arange(0, COLUMNS)[None, :]
+        inside = used & (columns < H)
+        own = tl.load(grad + at // K * H + columns, mask=inside).to(tl.float32)
+        acc += own * tl.load(y + rows * H + columns, mask=inside).to(tl.float32)
+        tl.store(dy + rows * H + columns, own * share, mask=inside)
+    tl.store(dweight + at, tl.sum(acc, 1, keep_dims=True), mask=at < count)
