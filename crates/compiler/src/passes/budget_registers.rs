@@ -6,6 +6,7 @@
 
 use rustc_hash::FxHashSet;
 use warploom_ir::{Block, Inst, Machine, Op, Value};
+use warploom_layout::members;
 
 use crate::error::Result;
 use crate::unit::{Unit, is_control};
@@ -95,7 +96,7 @@ fn split(unit: &mut Unit, group: &Inst) {
 /// The most registers that tiles take at once in a block. `live` goes in as what is needed after it, and comes out as
 /// what is needed before.
 fn peak(unit: &Unit, block: &Block, live: &mut FxHashSet<Value>) -> u32 {
-    let size = |value: &Value| unit.layouts[value].registers() as u32 * unit.elem_bytes(*value).max(2) / 4;
+    let size = |value: &Value| distinct_elements(unit, *value) * unit.elem_bytes(*value).max(2) / 4;
     let note = |live: &mut FxHashSet<Value>, value: Value| {
         if unit.layouts.contains_key(&value) {
             live.insert(value);
@@ -129,4 +130,13 @@ fn peak(unit: &Unit, block: &Block, live: &mut FxHashSet<Value>) -> u32 {
         most = most.max(live.iter().map(size).sum::<u32>() + beside);
     }
     most
+}
+
+/// How many of a thread's elements need registers. Those that differ by a constant, as the pointers along a gathered
+/// row do, share one.
+fn distinct_elements(unit: &Unit, value: Value) -> u32 {
+    let layout = &unit.layouts[&value];
+    let steps = |place: &usize| unit.strides.get(value).is_some_and(|facts| facts.places[*place].step.is_some());
+    let shared = members(layout.register_places()).filter(steps).map(|place| 1 << place).sum();
+    layout.registers() as u32 / layout.space().extent(shared)
 }
