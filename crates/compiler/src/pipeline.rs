@@ -37,6 +37,7 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     lower_tiles,
     remove_dead_code,
     copy_asynchronously,
+    batch_loads,
     await_dots,
     allocate_shared,
     place_arrays,

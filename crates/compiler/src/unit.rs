@@ -215,6 +215,11 @@ impl Unit {
         self.f.dtype(value).bytes()
     }
 
+    /// The registers that a tile of data takes in each thread; none for anything else.
+    pub fn tile_registers(&self, value: Value) -> u32 {
+        self.layouts.get(&value).map_or(0, |layout| layout.registers() as u32 * self.elem_bytes(value).max(2) / 4)
+    }
+
     /// The index of the tensor map that copies these boxes through a descriptor.
     pub fn tensor_map(&mut self, desc: Value, boxes: &Boxes) -> usize {
         let mut plan = self.descriptors[&desc].plan.clone();

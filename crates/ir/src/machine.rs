@@ -159,6 +159,8 @@ pub enum Machine {
     ClusterBarrier,
     /// Waits for the other lanes of the warp, and orders their memory accesses.
     WarpBarrier,
+    /// Does nothing, but the assembler moves no instruction across it.
+    ScheduleFence,
     /// Orders this thread's ordinary accesses with those of TMA and the tensor cores.
     ProxyFence {
         global: bool,
@@ -197,7 +199,7 @@ macro_rules! visit_operands {
             Machine::TmaLoad { offsets, to: view, .. } | Machine::TmaStore { offsets, from: view, .. } => {
                 [view].into_iter().chain(offsets).for_each($visit)
             }
-            Machine::Borrow { .. } | Machine::GiveBack { .. } | Machine::ClusterBarrier => {}
+            Machine::Borrow { .. } | Machine::GiveBack { .. } | Machine::ClusterBarrier | Machine::ScheduleFence => {}
             Machine::ShareWithCluster { to, value } => [to, value].into_iter().for_each($visit),
             Machine::AsyncCopy { to, ptr, mask } => [to, ptr].into_iter().chain(mask).for_each($visit),
             Machine::Wgmma { a, b, acc } => [a, b].into_iter().chain(acc).for_each($visit),

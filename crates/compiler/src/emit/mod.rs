@@ -282,6 +282,7 @@ impl<'a> Emitter<'a> {
             Machine::Poll { pipe } => self.poll(pipe, result()),
             Machine::Release { pipe, slot, optional } => self.release(pipe, slot, optional),
             Machine::LeaveTurns => self.leave_turns(),
+            Machine::ScheduleFence => self.code.push(Control::Pmevent { mask: 0 }),
             Machine::WarpBarrier => self.code.push(ptx::Barrier::WarpSync { mask: (-1).into() }),
             // The portable path has only one proxy.
             Machine::ProxyFence { .. } if !self.code.target.has_tma() => {}

@@ -116,12 +116,12 @@ impl<'a> Emitter<'a> {
             if !self.maps.is_empty() {
                 self.code.push(Barrier::FenceProxyAsync { space: Space::Shared });
             }
+            // Other blocks need only the mbarriers, whose own fence is far cheaper than a release of everything.
             if self.spans_cluster() {
                 self.code.push(Barrier::FenceMbarrierInit);
-                self.cluster_barrier(false);
-            } else {
-                self.barrier();
+                self.cluster_barrier(true);
             }
+            self.barrier();
         }
     }
 

@@ -1,6 +1,6 @@
 //! Shorthand for the passes that write new instructions, or copy old ones.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::{BinaryOp, Block, CompareOp, DType, Function, Inst, Op, Rounding, Span, Tile, Type, Value};
 
 /// Appends instructions that all have one span.
@@ -53,6 +53,20 @@ impl Build<'_> {
     pub fn define(&mut self, result: Value, op: impl Into<Op>) {
         self.out.push(Inst::new(op, &[result], self.span));
     }
+}
+
+/// Moves the marked instructions to the front, with those whose results they need, and says how many that makes.
+pub fn lift(insts: &mut Vec<Inst>, mut lifted: Vec<bool>) -> usize {
+    let mut needed = FxHashSet::default();
+    for (inst, lifted) in insts.iter().zip(&mut lifted).rev() {
+        *lifted |= inst.results.iter().any(|result| needed.contains(result));
+        needed.extend(inst.op.operands().into_iter().filter(|_| *lifted));
+    }
+    let mut lifted = lifted.into_iter();
+    let (front, back): (Vec<Inst>, Vec<Inst>) = insts.drain(..).partition(|_| lifted.next() == Some(true));
+    let count = front.len();
+    insts.extend(front.into_iter().chain(back));
+    count
 }
 
 /// Copies instructions under new names. It maps each old value to the one that takes its place.

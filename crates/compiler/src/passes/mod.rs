@@ -3,6 +3,7 @@
 pub mod allocate_shared;
 pub mod assign_layouts;
 pub mod await_dots;
+pub mod batch_loads;
 pub mod budget_registers;
 pub mod copy_asynchronously;
 pub mod fuse_products;

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::thread::{Space, Thread};
 use warploom_ir::{BinaryOp, Block, CompareOp, DType, Function, Inst, LoopKind, Op, Span, Value};
 
+use super::build::lift;
 use crate::error::Result;
 use crate::unit::Unit;
 
@@ -168,18 +169,12 @@ impl Unroller<'_> {
 
 /// Moves to the front the loads from global memory that wait for nothing but arithmetic, with that arithmetic.
 fn lift_loads(insts: &mut Vec<Inst>) {
-    let (mut late, mut needed) = (FxHashSet::default(), FxHashSet::default());
+    let mut late = FxHashSet::default();
     let mut lifted = vec![false; insts.len()];
     for (inst, lifted) in insts.iter().zip(&mut lifted) {
         let early = !inst.op.operands().iter().any(|operand| late.contains(operand));
         *lifted = early && loads_global(inst);
         late.extend(inst.results.iter().copied().filter(|_| !(early && inst.op.is_pure())));
     }
-    for (inst, lifted) in insts.iter().zip(&mut lifted).rev() {
-        *lifted |= inst.results.iter().any(|result| needed.contains(result));
-        needed.extend(inst.op.operands().into_iter().filter(|_| *lifted));
-    }
-    let mut lifted = lifted.into_iter();
-    let (front, back): (Vec<Inst>, Vec<Inst>) = insts.drain(..).partition(|_| lifted.next() == Some(true));
-    insts.extend(front.into_iter().chain(back));
+    lift(insts, lifted);
 }

@@ -29,6 +29,10 @@ pub enum Control {
     },
     GriddepWait,
     GriddepLaunchDependents,
+    /// Triggers the performance-monitor events in a mask. It computes nothing.
+    Pmevent {
+        mask: u32,
+    },
 }
 
 impl Control {

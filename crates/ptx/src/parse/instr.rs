@@ -46,7 +46,7 @@ pub(super) fn builder(f: &mut Fields<'_>) -> Option<Builder> {
         "wgmma" => wgmma,
         "tcgen05" => blackwell::tcgen05,
         "clusterlaunchcontrol" => blackwell::launch_control,
-        "ret" | "exit" | "trap" | "nanosleep" | "setmaxnreg" | "griddepcontrol" => control,
+        "ret" | "exit" | "trap" | "nanosleep" | "pmevent" | "setmaxnreg" | "griddepcontrol" => control,
         _ => return None,
     })
 }
@@ -420,6 +420,7 @@ fn control(f: &mut Fields<'_>) -> Result<Instr> {
         "ret" => Control::Ret,
         "exit" => Control::Exit,
         "trap" => Control::Trap,
+        "pmevent" if f.flag("mask") => Control::Pmevent { mask: f.constant()? },
         "nanosleep" => Control::Nanosleep { ns: f.operand()? },
         "setmaxnreg" if f.flag("inc") => Control::Setmaxnreg { increase: true, count: f.constant()? },
         "setmaxnreg" if f.flag("dec") => Control::Setmaxnreg { increase: false, count: f.constant()? },

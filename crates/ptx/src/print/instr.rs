@@ -274,6 +274,7 @@ impl Printer<'_> {
                 self.op(if *increase { "setmaxnreg.inc" } else { "setmaxnreg.dec" }).op(".sync.aligned.u32").arg(count)
             }
             Control::Vprintf { d, format, args } => self.op(&format!("call ({d}), vprintf, ({format}, {args})")),
+            Control::Pmevent { mask } => self.op("pmevent.mask").arg(mask),
             Control::GriddepWait => self.op("griddepcontrol.wait"),
             Control::GriddepLaunchDependents => self.op("griddepcontrol.launch_dependents"),
         }

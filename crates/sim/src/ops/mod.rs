@@ -152,6 +152,6 @@ fn control(dec: &mut Decoder, instr: &Control) -> Decoded<Action> {
         }
         Control::Setmaxnreg { increase, count } => barrier::setmaxnreg(increase, count)?,
         // The launch before this one has finished, and the next starts when this one returns.
-        Control::GriddepWait | Control::GriddepLaunchDependents => nothing(),
+        Control::GriddepWait | Control::GriddepLaunchDependents | Control::Pmevent { .. } => nothing(),
     })
 }

@@ -1,0 +1,91 @@
+//! Starts neighbouring loads from global memory together, before anything waits for the first of them.
+//!
+//! To save registers ptxas sinks each load towards its first use, so a long stretch of arithmetic pays the latency of
+//! memory several times over. This pass lifts the loads that only element-wise work separates, as many as the thread
+//! has registers for, and puts a fence behind them that ptxas moves nothing across.
+
+use rustc_hash::FxHashSet;
+use warploom_ir::{Block, Inst, Machine, Op, Value};
+
+use super::build::lift;
+use crate::error::Result;
+use crate::unit::{Unit, is_control};
+
+/// The registers that a batch may fill. More bytes in flight than this gain nothing.
+const MOST: u32 = 64;
+/// One 16-byte load has nothing to be batched with.
+const FEWEST: u32 = 5;
+/// What a thread needs beside its tiles.
+const OVERHEAD: u32 = 32;
+
+pub fn run(unit: &mut Unit) -> Result {
+    // Accumulators leave no registers to spare, and a product's operands come through pipes.
+    let multiplies = |inst: &Inst| matches!(inst.op, Op::Dot { .. } | Op::Machine(Machine::Wgmma { .. }));
+    if !unit.f.thread_level && !unit.f.body.any(&multiplies) {
+        unit.with_body(|unit, body| visit(unit, body, FxHashSet::default()));
+    }
+    Ok(())
+}
+
+/// `live` holds the tiles that are needed after the block.
+fn visit(unit: &Unit, block: &mut Block, mut live: FxHashSet<Value>) {
+    let registers = |value: &Value| unit.tile_registers(*value);
+    let limit = unit.options.max_registers.unwrap_or(255).min(2048 / unit.warps.next_multiple_of(4));
+    live.extend(block.yields.iter().filter(|value| registers(value) > 0));
+    let mut held: u32 = live.iter().map(registers).sum();
+    let mut rooms = Vec::with_capacity(block.insts.len());
+    for inst in block.insts.iter_mut().rev() {
+        held -= inst.results.iter().filter(|result| live.remove(result)).map(registers).sum::<u32>();
+        let mut own: FxHashSet<Value> = FxHashSet::default();
+        inst.walk(&mut |inner| {
+            own.extend(inner.results.iter().chain(inner.blocks.iter().flat_map(|block| &block.args)))
+        });
+
+        let mut note = |live: &mut FxHashSet<Value>, value: Value| {
+            if registers(&value) > 0 && !own.contains(&value) && live.insert(value) {
+                held += registers(&value);
+            }
+        };
+        if is_control(inst) {
+            inst.blocks.iter().for_each(|nested| nested.each_use(&mut |value| note(&mut live, value)));
+            inst.blocks.iter_mut().for_each(|nested| visit(unit, nested, live.clone()));
+        }
+        inst.op.each_operand(|value| note(&mut live, value));
+        rooms.push(limit.saturating_sub(held + OVERHEAD));
+    }
+
+    let mut rest = std::mem::take(&mut block.insts).into_iter();
+    while let Some(room) = rooms.last() {
+        let members = batch(unit, rest.as_slice(), (*room).min(MOST));
+        let mut stretch: Vec<Inst> = rest.by_ref().take(members.len().max(1)).collect();
+        rooms.truncate(rooms.len() - stretch.len());
+        if !members.is_empty() {
+            let (front, span) = (lift(&mut stretch, members), stretch[0].span);
+            stretch.insert(front, Inst::new(Machine::ScheduleFence, &[], span));
+        }
+        block.insts.append(&mut stretch);
+    }
+}
+
+/// Marks the loads of the batch that the first instruction starts, up to the last of them. Empty if it starts none.
+fn batch(unit: &Unit, insts: &[Inst], room: u32) -> Vec<bool> {
+    let (mut members, mut filled) = (Vec::new(), 0);
+    let mut loaded: FxHashSet<Value> = FxHashSet::default();
+    for inst in insts {
+        let waits = inst.op.operands().iter().any(|operand| loaded.contains(operand));
+        let is_load = matches!(inst.op, Op::Load { hints, .. } if !hints.volatile);
+        if is_load {
+            let size = unit.tile_registers(inst.results[0]).max(1);
+            if waits || filled + size > room {
+                break;
+            }
+            filled += size;
+        } else if members.is_empty() || !(inst.op.is_pure() && inst.blocks.is_empty()) {
+            break;
+        }
+        loaded.extend(inst.results.iter().filter(|_| is_load || waits));
+        members.push(is_load);
+    }
+    members.truncate(members.iter().rposition(|&member| member && filled >= FEWEST).map_or(0, |last| last + 1));
+    members
+}
