@@ -48,3 +48,7 @@ def choose_crew(rows: int, experts: int, inner: int, tiles: Tiles, card: Card) -
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
     return Crew(max(1, blocks // 2), blocks, blocks, min(experts, cdiv(2 * blocks, jobs)))
+
+
+def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:
+    return False

@@ -11,11 +11,11 @@ from warploom._host import cdiv, next_power_of_2
 from warploom.ops import _grouped_kernels, _moe_kernel, _routing_kernels
 from warploom.ops._matmul_config import card_of
 from warploom.ops._matmul_kernels import SCALE_BLOCK
+from warploom.ops._moe_checks import FP8
 from warploom.ops._moe_config import Crew, Tiles, choose_crew, choose_tiles
 from warploom.tools.ragged_tma import create_ragged_descriptor
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
-FP8 = torch.float8_e4m3fn
 # What a descriptor asks of its address and strides.
 ALIGNMENT = 16
 
@@ -50,8 +50,7 @@ def sort(expert: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
 def pack(x: Tensor, source: Tensor | None, fp8: bool) -> tuple[Tensor, Tensor]:
     """The rows and their scales, which have no columns unless `fp8`."""
     count, width = len(x if source is None else source), x.shape[1]
-    out = x.new_empty((count, width), dtype=FP8 if fp8 else x.dtype)
-    scale = x.new_empty((count, cdiv(width, SCALE_BLOCK) if fp8 else 0), dtype=torch.float32)
+    out, scale = packed_like(x, count, fp8)
     rows, columns = (32, SCALE_BLOCK) if fp8 else _row_block(width, 4096)
     if out.numel():
         x = x if x.stride(1) == 1 else x.contiguous()
@@ -59,6 +58,11 @@ def pack(x: Tensor, source: Tensor | None, fp8: bool) -> tuple[Tensor, Tensor]:
             x, x.stride(0), source, out, scale if fp8 else None, count, width, rows, columns, **_follows(x)
         )
     return out, scale
+
+
+def packed_like(x: Tensor, count: int, fp8: bool) -> tuple[Tensor, Tensor]:
+    scale = x.new_empty((count, cdiv(x.shape[1], SCALE_BLOCK) if fp8 else 0), dtype=torch.float32)
+    return x.new_empty((count, x.shape[1]), dtype=FP8 if fp8 else x.dtype), scale
 
 
 def combine(y: Tensor, weight: Tensor | None, place: Tensor) -> Tensor:

@@ -91,8 +91,8 @@ def combine(y, weight, place, out, T, R, H, K: tl.constexpr, ROWS: tl.constexpr,
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     follow_previous_kernel()
     acc = tl.zeros((ROWS, COLUMNS), tl.float32)
-    for first in range(0, K, 8):
-        for i in tl.static_range(min(K, 8)):
+    for first in range(0, K, 4):
+        for i in tl.static_range(min(K, 4)):
             at = tokens * K + first + i
             rows = tl.load(place + at, mask=(tokens < T) & (first + i < K), other=-1)
             used = (rows >= 0) & (rows < R)

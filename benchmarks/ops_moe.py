@@ -1,0 +1,70 @@
+"""`wl.ops.moe` in bf16, against a sort and `torch._grouped_mm` under Inductor, and against the bandwidth of a copy."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import warploom as wl
+from benchmarks.method import DEVICE, GPU, Cases, Operands, Result, Run, normal, race_operators
+
+# Tokens, hidden, inner, experts and k.
+Shape = tuple[int, int, int, int, int]
+SHAPES: list[Shape] = [(4096, 2048, 768, 128, 8), (4096, 4096, 14336, 8, 2), (128, 2048, 768, 128, 8)]
+
+
+def cases() -> Cases:
+    return {
+        f"ops.moe {', '.join(map(str, shape))}{', skewed' * skewed}": functools.partial(measure, shape, skewed)
+        for shape in (SHAPES if GPU else [(16, 64, 32, 4, 2)])
+        for skewed in (False, True)
+    }
+
+
+def sorted_and_grouped(x: Tensor, w_in: Tensor, w_out: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
+    ids, order = expert.flatten().sort()
+    ends = torch.searchsorted(ids, torch.arange(len(w_in), device=x.device), right=True, out_int32=True)
+    gate, up = torch._grouped_mm(x[order // expert.shape[1]], w_in.mT, ends).chunk(2, 1)
+    y = torch._grouped_mm(F.silu(gate) * up, w_out.mT, ends)
+    place = torch.empty_like(order).scatter(0, order, torch.arange(len(order), device=x.device))
+    return (y[place.view_as(expert)] * weight[:, :, None]).sum(1).to(x.dtype)
+
+
+def routing(shape: Shape, skewed: bool) -> tuple[Tensor, Tensor]:
+    """Each token draws k experts: all alike, or if skewed the n-th most popular in proportion to 1 / n."""
+    tokens, _, _, experts, k = shape
+    popularity = (torch.randperm(experts, device=DEVICE) + 1.0) ** -float(skewed)
+    return torch.randn(tokens, k, device=DEVICE).softmax(1), popularity.expand(tokens, -1).multinomial(k)
+
+
+def operands(shape: Shape, skewed: bool) -> Operands:
+    tokens, hidden, inner, experts, _ = shape
+    w_in, w_out = (
+        normal(experts, 2 * inner, hidden).mul_(hidden**-0.5),
+        normal(experts, hidden, inner).mul_(inner**-0.5),
+    )
+    return [normal(tokens, hidden), w_in, w_out, *routing(shape, skewed)]
+
+
+def measure(shape: Shape, skewed: bool) -> Result:
+    tokens, hidden, inner, _, k = shape
+    # Each shape gets a compilation of its own, however many came before.
+    torch.compiler.reset()
+    sides: dict[str, Run] = {
+        "ours": wl.ops.moe,
+        "theirs": torch.compile(sorted_and_grouped, dynamic=False) if GPU else sorted_and_grouped,
+        "overlapped": functools.partial(wl.ops.moe, overlap=True),
+        "in parts": functools.partial(wl.ops.moe, overlap=False),
+        "copy": lambda x, w_in, w_out, *_: w_out.clone(),
+    }
+    # The weights alone are several times the L2 cache.
+    own = operands(shape, skewed)
+    times = race_operators(sides, lambda: own, calls=2)
+    rates = {name: 6 * tokens * k * hidden * inner / 1e12 / seconds for name, seconds in times.items()}
+    weights_read = own[-1].unique().numel() * 3 * hidden * inner * 2
+    share = weights_read / times["ours"] / (2 * own[2].nbytes / times["copy"])
+    notes = f"overlapped {rates['overlapped']:.3g}, in parts {rates['in parts']:.3g}; weights at {share:.2f} of a copy"
+    return Result("TFLOP/s", rates["ours"], "Inductor" if GPU else "PyTorch", rates["theirs"], notes)
