@@ -12,6 +12,7 @@ from warploom._host import cdiv, constexpr_function, must_use_result, next_power
 from warploom._native import __version__ as __version__
 from warploom._native import synchronize
 from warploom._observe import check, profile
+from warploom._ptx import run_ptx
 from warploom._replace import replace_triton
 from warploom._roles import all_gather, multicast, part, pipe, programs, role, signal, turn, wait
 from warploom._thread_kernels import constant, func, kernel, launch, on_stream
@@ -72,6 +73,7 @@ __all__ = [
     "reinterpret",
     "replace_triton",
     "role",
+    "run_ptx",
     "runtime",
     "set_allocator",
     "signal",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use warploom_ir::{BinaryOp, DType, Padding};
 
 /// A compiled kernel.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Kernel {
     /// The name of the entry point in `ptx`.
     pub entry: String,

@@ -35,6 +35,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
     observe::register(module)?;
+    module.add_function(wrap_pyfunction!(simulate::run_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::load_timings, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::save_timings, module)?)?;

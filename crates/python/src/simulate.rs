@@ -1,10 +1,37 @@
-//! Runs bare PTX on the simulator, so that tests can hold it against the output of other compilers.
+//! Runs bare PTX: as a launch description says, or on a test's own tensors.
 
 use std::cell::Cell;
+use std::path::PathBuf;
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use warploom::{NamedBuffer, PtxLaunch};
 use warploom_sim::{Launch, Program, Region, Swizzle, TensorElement, TensorMap};
+
+use crate::devices;
+use crate::failure::{Failure, Outcome};
+
+/// Returns what each buffer of the description holds afterwards, by name.
+#[pyfunction]
+pub(crate) fn run_ptx<'py>(
+    py: Python<'py>,
+    ptx: &str,
+    description: &str,
+    folder: PathBuf,
+    device: &str,
+) -> Outcome<Vec<(String, Bound<'py, PyBytes>)>> {
+    let device = devices::named(device)?;
+    let buffers = py.detach(|| {
+        let raised = Cell::new(None);
+        let interrupted = || Python::attach(|py| py.check_signals()).map_err(|error| raised.set(Some(error))).is_err();
+        // SAFETY: what a kernel does on a GPU is, as with any native code that Python runs, up to its author.
+        let outcome = unsafe { PtxLaunch::from_source(ptx, description, folder)?.run_on(device, Some(&interrupted)) };
+        raised.take().map_or_else(|| Ok(outcome?), |error| Err(Failure::from(error)))
+    })?;
+    let contents = |NamedBuffer { name, buffer, .. }| Ok((name, PyBytes::new(py, &buffer.read_bytes()?)));
+    buffers.into_iter().map(contents).collect()
+}
 
 /// A kernel parameter: its bytes, or a tensor map to encode.
 #[derive(FromPyObject)]

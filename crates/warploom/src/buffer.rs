@@ -51,6 +51,10 @@ impl Buffer {
         same_size::<T>(dtype)?;
         // SAFETY: a plain number has no padding.
         let bytes = unsafe { slice::from_raw_parts(data.as_ptr().cast::<u8>(), size_of_val(data)) };
+        Self::from_bytes(device, dtype, bytes)
+    }
+
+    pub(crate) fn from_bytes(device: Device, dtype: DType, bytes: &[u8]) -> Result<Self, Error> {
         let storage = match device {
             Device::Gpu(ordinal) => Storage::Gpu(Memory::copy_of(Gpu::get(ordinal)?, bytes)?),
             Device::Simulator => {
@@ -62,7 +66,7 @@ impl Buffer {
                 Storage::Host(bytes.chunks(size_of::<Line>()).map(line).collect())
             }
         };
-        Ok(Self { device, dtype, len: data.len(), storage })
+        Ok(Self { device, dtype, len: bytes.len() / dtype.bytes() as usize, storage })
     }
 
     #[doc(hidden)]
@@ -80,7 +84,20 @@ impl Buffer {
         same_size::<T>(self.dtype)?;
         let mut data = vec![T::default(); self.len];
         // SAFETY: any bytes make a plain number.
-        let bytes = unsafe { slice::from_raw_parts_mut(data.as_mut_ptr().cast::<u8>(), size_of_val(&data[..])) };
+        self.copy_to(unsafe { slice::from_raw_parts_mut(data.as_mut_ptr().cast::<u8>(), size_of_val(&data[..])) })?;
+        Ok(data)
+    }
+
+    /// As [`Buffer::read`], whatever the dtype.
+    #[doc(hidden)]
+    pub fn read_bytes(&self) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; self.len * self.dtype.bytes() as usize];
+        self.copy_to(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// `bytes` has the size of the buffer.
+    fn copy_to(&self, bytes: &mut [u8]) -> Result<(), Error> {
         match &self.storage {
             Storage::Gpu(memory) => memory.read(bytes)?,
             // SAFETY: the lines are adjacent, and hold at least as many bytes.
@@ -88,7 +105,7 @@ impl Buffer {
                 ptr::copy_nonoverlapping(lines.as_ptr().cast(), bytes.as_mut_ptr(), bytes.len());
             },
         }
-        Ok(data)
+        Ok(())
     }
 }
 

@@ -246,7 +246,7 @@ fn check_descriptor(
 }
 
 /// The bits of the nearest 16-bit float with this many bits of fraction, ties to even, in one rounding.
-fn round_to_16_bits(value: f64, fraction_bits: i32) -> u64 {
+pub(crate) fn round_to_16_bits(value: f64, fraction_bits: i32) -> u64 {
     let sign = u64::from(value.is_sign_negative()) << 15;
     let infinity = 0x8000 - (1 << fraction_bits);
     if !value.is_finite() {

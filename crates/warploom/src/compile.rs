@@ -120,6 +120,13 @@ impl Draft {
 }
 
 impl CompiledKernel {
+    /// Wraps PTX that another compiler made.
+    pub(crate) fn foreign(code: compiler::Kernel, sources: Sources, target: Target) -> Self {
+        let (name, options) = (code.entry.clone(), Options { cluster: code.cluster, ..Options::default() });
+        let (params, simulated, loaded) = Default::default();
+        Self { name, code, overlapping: None, sources, options, target, params, simulated, loaded }
+    }
+
     /// The name of the entry point in the PTX.
     pub fn entry(&self) -> &str {
         &self.code.entry
@@ -162,11 +169,12 @@ impl CompiledKernel {
         self.params.get(index).is_some_and(|params| params.clone().any(|param| self.writes_param(param)))
     }
 
-    /// A copy for which the simulator runs other PTX. Tests use it to plant faults that the compiler does not make.
+    /// A copy that runs other PTX. Tests use it to plant faults that the compiler does not make.
     #[doc(hidden)]
     pub fn simulating(&self, ptx: &str) -> Result<Self, Error> {
         let program = warploom_sim::Program::load(ptx).map_err(|error| Error::Invalid(error.to_string()))?;
-        let (name, code, sources) = (self.name.clone(), self.code.clone(), self.sources.clone());
+        let code = compiler::Kernel { ptx: ptx.into(), ..self.code.clone() };
+        let (name, sources) = (self.name.clone(), self.sources.clone());
         let (params, simulated, loaded) = (self.params.clone(), program.into(), OnceLock::new());
         Ok(Self { name, code, overlapping: None, sources, params, simulated, loaded, ..*self })
     }

@@ -71,7 +71,7 @@ pub(crate) fn check_layout(dtype: DType, address: u64, strides: impl Iterator<It
     Ok(())
 }
 
-fn element(dtype: DType) -> TensorElement {
+pub(crate) fn element(dtype: DType) -> TensorElement {
     match dtype {
         DType::Bool | DType::I8 | DType::U8 | DType::F8E4M3 | DType::F8E5M2 => TensorElement::U8,
         DType::I16 | DType::U16 => TensorElement::U16,

@@ -42,7 +42,7 @@ impl<'a> Call<'a> {
         if outer.iter().any(|&extent| i32::try_from(extent).is_err()) {
             return refuse(format!("an axis has at most 2^31 - 1 items, and its shape is {shape:?}"));
         }
-        let packed = (rank..shape.len()).all(|axis| strides[axis] == shape[axis + 1..].iter().product());
+        let packed = (rank..shape.len()).all(|axis| strides[axis] == shape[axis + 1..].iter().product::<i64>());
         if !packed && !shape.contains(&0) {
             return refuse(format!("the numbers of each {item} must be adjacent, and its strides are {strides:?}"));
         }
@@ -57,7 +57,7 @@ impl<'a> Call<'a> {
         let argument = ThreadArgument::Array {
             item,
             rank: rank as u8,
-            dense: outer[rank - 1] <= 1 || strides[rank - 1] == item.count().into(),
+            dense: outer[rank - 1] <= 1 || strides[rank - 1] == i64::from(item.count()),
             wide: reach > i32::MAX.into(),
             aligned: tensor.address.is_multiple_of(widest.into())
                 && stepped().all(|(_, stride)| stride % i64::from(widest / bytes) == 0),

@@ -1,0 +1,77 @@
+"""Holds the simulator's counters against Nsight Compute's.
+
+python -m benchmarks.hardware.counters [--report FILE]
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import warploom as wl
+from benchmarks.hardware.workloads import launches
+
+TOLERANCE = 0.02
+GLOBAL = [f"pipe_lsu_mem_global_op_{operation}.sum" for operation in ("ld", "st", "atom", "red")]
+# Each of our counters is a sum of these. The hardware's own count of conflicts also has those between warps and fills.
+METRICS = {
+    "shared_wavefronts": {"memory_l1_wavefronts_shared": 1},
+    "bank_conflicts": {"memory_l1_wavefronts_shared": 1, "memory_l1_wavefronts_shared_ideal": -1},
+    "global_requests": {f"l1tex__t_requests_{name}": 1 for name in GLOBAL},
+    "global_sectors": {f"l1tex__t_sectors_{name}": 1 for name in GLOBAL},
+}
+
+
+def measure(report: Path) -> list[dict[str, str]]:
+    """Nsight Compute's metrics for each launch."""
+    metrics = ",".join(sorted({metric for terms in METRICS.values() for metric in terms}))
+    options = ["--clock-control", "none", "--cache-control", "none", "--metrics", metrics, "--force-overwrite"]
+    subprocess.run(
+        ["ncu", *options, "--export", report, sys.executable, "-m", __spec__.name, "--launch"],
+        check=True,
+        capture_output=True,
+    )
+    table = subprocess.check_output(
+        ["ncu", "--import", report, "--csv", "--page", "raw", "--print-units", "base"], text=True
+    )
+    # The first row holds the units.
+    return list(csv.DictReader(table.splitlines()))[1:]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--report", type=Path, help="keep Nsight Compute's report, in a file that ends in .ncu-rep")
+    parser.add_argument("--launch", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    cases = launches("cuda" if arguments.launch else "cpu")
+    if arguments.launch:
+        for launch in cases.values():
+            launch()
+        wl.synchronize()
+        return 0
+    with wl.profile() as simulated:
+        for launch in cases.values():
+            launch()
+    with tempfile.TemporaryDirectory() as folder:
+        measured = measure(arguments.report or Path(folder, "counters.ncu-rep"))
+
+    print("| Kernel | Wavefronts | Bank conflicts | Global requests | Sectors |\n|---|---|---|---|---|")
+    worst = 0.0
+    for name, kernel, metrics in zip(cases, simulated.kernels, measured, strict=True):
+        cells = []
+        for counter, terms in METRICS.items():
+            theirs = sum(sign * round(float(metrics[term].replace(",", ""))) for term, sign in terms.items())
+            ours = getattr(kernel, counter)
+            cells.append(f"{ours:,}" if ours == theirs else f"{ours:,} ({theirs:,})")
+            worst = max(worst, abs(ours - theirs) / max(theirs, 1))
+        print(f"| {name} | {' | '.join(cells)} |")
+    print(f"\nNsight Compute's count is in brackets where it differs. The largest difference is {worst:.1%}.")
+    return 0 if worst <= TOLERANCE else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
