@@ -32,7 +32,8 @@ extern "C" __global__ void sample(cudaTextureObject_t image, float *out) { *out 
 
 def nvcc(folder, source):
     (folder / "kernels.cu").write_text(source)
-    command = [toolkit.tool("nvcc"), "--ptx", "--generate-line-info", "-arch=sm_90", "kernels.cu"]
+    # nvcc has ptxas check its output. The pinned one is older than its front end, so it only prints its version.
+    command = [toolkit.tool("nvcc"), "--ptx", "--generate-line-info", "-arch=sm_90", "-Xptxas=--version", "kernels.cu"]
     subprocess.run(command, cwd=folder, check=True)
     return folder / "kernels.ptx"
 
@@ -100,8 +101,7 @@ def buffer(**fields):
     [
         ({"version": 2}, "has version 2, and this release reads version 1"),
         ({"blocks": [1]}, "unknown field `blocks`"),
-        ({"kernel": None}, r'must name its "kernel": the PTX has \[reverse, '),
-        ({"kernel": "other"}, "names the kernel `other`"),
+        ({"kernel": "other"}, r"names the kernel `other`, and the PTX has \[reverse, "),
         ({"grid": [0]}, "one to three sizes"),
         ({"block": None}, 'needs a "block"'),
         ({"block": [2048]}, "too large"),

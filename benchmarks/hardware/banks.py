@@ -1,4 +1,4 @@
-"""PTX whose lanes access shared memory in random patterns, to hold the model of the banks to more than real kernels do."""
+"""PTX whose lanes access shared memory in random patterns, which try the model of the banks harder than kernels do."""
 
 from __future__ import annotations
 

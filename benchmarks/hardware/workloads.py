@@ -1,4 +1,4 @@
-"""Small launches that do the same on the simulator and on a GPU. They need no PyTorch, which is slow under a profiler."""
+"""Small launches for the simulator and a GPU alike. They need no PyTorch, which is slow under a profiler."""
 
 from __future__ import annotations
 

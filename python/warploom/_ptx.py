@@ -28,6 +28,6 @@ def run_ptx(
     for name, contents in _native.run_ptx(Path(ptx).read_text(encoding="utf-8"), description, folder, device):
         buffer = json.loads(description)["buffers"][name]
         shape = buffer["shape"] if 1 <= len(buffer["shape"]) <= 4 else [math.prod(buffer["shape"])]
-        arrays[name] = _native.Array.__new__(array, buffer["dtype"], shape, contents, "cpu")
+        arrays[name] = _native.Array.__new__(array, buffer["dtype"], tuple(shape), contents, "cpu")
         arrays[name].shape, arrays[name].dtype = tuple(shape), getattr(_threads, buffer["dtype"])
     return arrays

@@ -15,6 +15,6 @@ pub use instr::*;
 pub use keyword::Keyword;
 pub use module::*;
 pub use operand::*;
-pub use parse::{ParseError, parse, parse_with_lines};
+pub use parse::{ParseError, parse, parse_entry, parse_with_lines};
 pub use print::print;
 pub use types::*;

@@ -72,7 +72,7 @@ impl Action {
 impl Program {
     /// Decodes a module that holds exactly one kernel.
     pub fn load(ptx: &str) -> Result<Program, LoadError> {
-        Program::load_selected(ptx, |entries| match entries.len() {
+        Program::load_selected(ptx, None, |entries| match entries.len() {
             1 => Ok(0),
             count => Err(format!("expected one kernel, found {count}")),
         })
@@ -80,7 +80,7 @@ impl Program {
 
     /// Decodes the kernel of this name.
     pub fn load_entry(ptx: &str, name: &str) -> Result<Program, LoadError> {
-        Program::load_selected(ptx, |entries| {
+        Program::load_selected(ptx, Some(name), |entries| {
             entries.iter().position(|entry| entry.name == name).ok_or_else(|| format!("no kernel is named `{name}`"))
         })
     }
@@ -120,8 +120,12 @@ impl Program {
         Location { ptx_line, source }
     }
 
-    fn load_selected(ptx: &str, select: impl Fn(&[Entry]) -> Result<usize, String>) -> Result<Program, LoadError> {
-        let (mut module, lines) = warploom_ptx::parse_with_lines(ptx)?;
+    fn load_selected(
+        ptx: &str,
+        only: Option<&str>,
+        select: impl Fn(&[Entry]) -> Result<usize, String>,
+    ) -> Result<Program, LoadError> {
+        let (mut module, lines) = warploom_ptx::parse_entry(ptx, only)?;
         let index = select(&module.entries).map_err(|message| LoadError { line: 1, message })?;
         let entry = module.entries.swap_remove(index);
         Program::decode(module, entry, &lines[index], ptx)

@@ -28,7 +28,12 @@ pub fn parse(text: &str) -> Result<Module> {
 
 /// Also returns, for each entry, the line of the text on which each statement of its body starts.
 pub fn parse_with_lines(text: &str) -> Result<(Module, Vec<Vec<u32>>)> {
-    let mut parser = Parser { lexer: Lexer::new(text), module: Module::new((0, 0), ""), lines: Vec::new() };
+    parse_entry(text, None)
+}
+
+/// As [`parse_with_lines`], but if `only` names a kernel, the others keep just their names and may hold anything.
+pub fn parse_entry(text: &str, only: Option<&str>) -> Result<(Module, Vec<Vec<u32>>)> {
+    let mut parser = Parser { lexer: Lexer::new(text), module: Module::new((0, 0), ""), lines: Vec::new(), only };
     while parser.lexer.token != Token::End {
         parser.directive()?;
     }
@@ -44,6 +49,7 @@ struct Parser<'a> {
     lexer: Lexer<'a>,
     module: Module,
     lines: Vec<Vec<u32>>,
+    only: Option<&'a str>,
 }
 
 /// What follows the state space in the declaration of a variable or a parameter.
@@ -99,6 +105,11 @@ impl<'a> Parser<'a> {
 
     fn entry(&mut self) -> Result<()> {
         let mut entry = Entry::new(self.word("the kernel's name")?);
+        if self.only.is_some_and(|name| name != entry.name) {
+            self.module.entries.push(entry);
+            self.lines.push(Vec::new());
+            return self.skip_item();
+        }
         if self.eat('(') && !self.eat(')') {
             loop {
                 if self.lexer.token != Token::Word(".param") {

@@ -20,7 +20,7 @@ const VERSION: u64 = 1;
 pub struct Description {
     #[serde(rename = "version")]
     _version: u64,
-    kernel: Option<String>,
+    pub kernel: Option<String>,
     grid: Vec<u32>,
     block: Option<Vec<u32>>,
     pub cluster: Option<NonZero<u32>>,

@@ -88,7 +88,8 @@ impl PtxLaunch {
         let invalid = |problem| Error::Invalid(format!("the launch description {problem}"));
         let unreadable = |error: LoadError| Error::Invalid(error.to_string());
         let description = Description::parse(description).map_err(invalid)?;
-        let module = contain("the PTX parser", || warploom_ptx::parse(ptx).map_err(|error| unreadable(error.into())))?;
+        let parse = || warploom_ptx::parse_entry(ptx, description.kernel.as_deref());
+        let (module, _) = contain("the PTX parser", || parse().map_err(|error| unreadable(error.into())))?;
         let entry = description.entry(&module).map_err(invalid)?;
         let program = contain("the simulator", || Program::load_entry(ptx, &entry.name).map_err(unreadable))?;
         let (grid, block) = description.geometry(entry).map_err(invalid)?;
