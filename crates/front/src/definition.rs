@@ -87,9 +87,25 @@ impl Definition {
         self.syntax.defaults.get(index).and_then(Option::as_ref).map(|value| eval::constant(self, value)).transpose()
     }
 
+    /// The value of a keyword of its decorator, such as `do_not_specialize`.
+    pub fn setting(&self, keyword: &str) -> Result<Option<Constant>, Error> {
+        let found = self.syntax.settings.iter().find(|(known, _)| known == keyword);
+        found.map(|(_, value)| eval::constant(self, value)).transpose()
+    }
+
     /// Whether it is a `@wl.kernel` or a `@wl.func`.
     pub fn is_thread_level(&self) -> bool {
-        self.is_decorated("func") || self.resolver.is_thread_level()
+        self.is_decorated("func") || self.is_decorated("kernel") || self.resolver.is_thread_level()
+    }
+
+    /// Whether its decorator lets a host launch it.
+    pub(crate) fn is_kernel(&self) -> bool {
+        self.is_decorated("jit") || self.is_decorated("kernel")
+    }
+
+    /// Whether its decorator lets a kernel call it.
+    pub(crate) fn is_compiled(&self) -> bool {
+        self.is_kernel() || self.is_decorated("func") || self.is_decorated("constexpr_function")
     }
 
     pub(crate) fn is_decorated(&self, word: &str) -> bool {

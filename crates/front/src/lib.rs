@@ -6,6 +6,7 @@
 
 mod builtins;
 mod constant;
+mod declared;
 mod definition;
 mod error;
 mod eval;
@@ -15,6 +16,7 @@ mod names;
 mod number;
 mod parse;
 mod prelude;
+mod spelling;
 mod syntax;
 mod threads;
 
@@ -23,6 +25,7 @@ use std::sync::Arc;
 use warploom_ir::{DType, Elem, Function, Padding, Shape};
 
 pub use constant::{Constant, Object, Resolver};
+pub use declared::Declared;
 pub use definition::{Annotation, Definition, Parameter};
 pub use error::Error;
 pub use module::Module;

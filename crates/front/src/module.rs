@@ -1,10 +1,11 @@
 //! A source file, whose top level answers for its functions' outside names.
 //!
-//! The file is never run. Its imports of the language, its assignments and its `@jit` functions are read, and an
+//! The file is never run. Its imports of the language, its assignments and its decorated functions are read, and an
 //! assignment is evaluated when a kernel first needs it, so the file may also hold any amount of host code.
 
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::SourceFile;
 
 use crate::parse::{self, Item};
@@ -15,6 +16,8 @@ use crate::{Constant, Definition, Error, Resolver, eval, limits};
 #[derive(Clone)]
 pub struct Module {
     bindings: Arc<[Binding]>,
+    /// The indices of each name's bindings, in order.
+    places: Arc<FxHashMap<String, Vec<usize>>>,
     /// How many of the bindings are in scope. An assignment sees only earlier ones, so that none depends on itself.
     visible: usize,
 }
@@ -28,30 +31,59 @@ struct Binding {
 impl Module {
     /// Parses `text`. The path is only for reports.
     pub fn parse(path: &str, text: &str) -> Result<Self, Error> {
-        let source = Arc::new(SourceFile::new(path, text.trim_start_matches('\u{feff}'), 1));
+        // Python reads all three kinds of line ending as one, inside strings too.
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        let source = Arc::new(SourceFile::new(path, text, 1));
         let bindings: Arc<[Binding]> = parse::items(&source, false)?
             .into_iter()
             .map(|(name, item)| Binding { name, item, value: OnceLock::new() })
             .collect();
-        Ok(Self { visible: bindings.len(), bindings })
+        let mut places = FxHashMap::<String, Vec<usize>>::default();
+        for (index, binding) in bindings.iter().enumerate() {
+            places.entry(binding.name.clone()).or_default().push(index);
+        }
+        Ok(Self { visible: bindings.len(), bindings, places: places.into() })
     }
 
-    /// The `@jit` function with this name.
+    /// The `@jit` function or the `@kernel` with this name.
     pub fn function(&self, name: &str) -> Option<Definition> {
         self.functions().filter(|function| function.name() == name).last()
     }
 
-    /// The `@jit` functions, in the file's order.
+    /// The `@jit` functions and the `@kernel`s, in the file's order.
     pub fn functions(&self) -> impl Iterator<Item = Definition> {
         let functions = self.bindings.iter().filter_map(|binding| match &binding.item {
             Item::Function(syntax) => Some(self.definition(syntax, self.bindings.len())),
             _ => None,
         });
-        functions.filter(|function| function.is_decorated("jit"))
+        functions.filter(Definition::is_kernel)
+    }
+
+    /// The function with this name or, with no name, the one that no other function of the file mentions.
+    pub fn choose(&self, path: &str, name: Option<&str>) -> Result<Definition, String> {
+        let listed = |all: Vec<Definition>| all.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
+        if let Some(name) = name {
+            let missing = || format!("{path} has no kernel `{name}`; it has [{}]", listed(self.functions().collect()));
+            return self.function(name).ok_or_else(missing);
+        }
+        let mut mentioned = FxHashSet::default();
+        for binding in self.bindings.iter() {
+            if let Item::Function(syntax) = &binding.item
+                && self.definition(syntax, 0).is_compiled()
+            {
+                mentioned.extend(syntax.names.iter().map(|name| &**name).filter(|name| *name != syntax.name));
+            }
+        }
+        let mut roots: Vec<Definition> = self.functions().filter(|one| !mentioned.contains(one.name())).collect();
+        match roots.len() {
+            0 => Err(format!("{path} has no kernel: none of its top-level functions has `@jit` or `@wl.kernel`")),
+            1 => Ok(roots.remove(0)),
+            _ => Err(format!("{path} has several kernels, so name one of [{}]", listed(roots))),
+        }
     }
 
     fn definition(&self, syntax: &Arc<syntax::Function>, visible: usize) -> Definition {
-        let resolver = Arc::new(Self { bindings: self.bindings.clone(), visible });
+        let resolver = Arc::new(Self { visible, ..self.clone() });
         Definition { syntax: syntax.clone(), resolver, in_prelude: false }
     }
 
@@ -76,12 +108,13 @@ impl Module {
 
 impl Resolver for Module {
     fn resolve(&self, name: &str) -> Result<Option<Constant>, String> {
-        let Some(index) = self.bindings[..self.visible].iter().rposition(|binding| binding.name == name) else {
+        let places = self.places.get(name).map_or(&[][..], Vec::as_slice);
+        let Some(&index) = places[..places.partition_point(|&index| index < self.visible)].last() else {
             return Ok(None);
         };
         match &self.bindings[index].item {
             Item::Function(syntax) => Some(self.definition(syntax, self.bindings.len()))
-                .filter(|function| function.is_decorated("jit") || function.is_decorated("constexpr_function"))
+                .filter(Definition::is_compiled)
                 .map(Constant::Function)
                 .ok_or_else(|| "it is not decorated with `@jit`".to_owned()),
             Item::Value(syntax) => self.value(index, syntax),

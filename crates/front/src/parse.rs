@@ -154,12 +154,23 @@ impl Lowering<'_> {
             parameters.push(Parameter { name, annotation, has_default: default.is_some() });
         }
         let defaults = all.iter().map(|(_, default)| default.map(|default| self.expr(default))).collect();
+        let annotations = all.iter().map(|(one, _)| match &one.annotation {
+            Some(annotation) => Ok(self.extent(annotation.range())),
+            None => Err(self.extent(one.name.range())),
+        });
+        let annotations = annotations.collect();
+        let ours = |one: &&ast::Decorator| matches!(last_word(&one.expression).as_deref(), Some("jit" | "kernel"));
+        let calls = def.decorator_list.iter().filter(ours).filter_map(|one| one.expression.as_call_expr());
+        let keywords = calls.flat_map(|call| call.arguments.keywords.iter());
+        let settings = keywords.filter_map(|one| Some((one.arg.as_ref()?.to_string(), self.expr(&one.value)))).collect();
         let at = self.extent(def.name.range());
         let mut body = self.stmts(&def.body);
         body.push(Stmt { kind: StmtKind::Return(None), at });
         Arc::new(Function {
             decorators: def.decorator_list.iter().filter_map(|one| last_word(&one.expression)).collect(),
+            settings,
             parameters,
+            annotations,
             defaults,
             positional: list.posonlyargs.len() + list.args.len(),
             variadic: list.vararg.is_some(),
@@ -176,7 +187,9 @@ impl Lowering<'_> {
             at,
             source: self.source.clone(),
             decorators: Vec::new(),
+            settings: Vec::new(),
             parameters: Vec::new(),
+            annotations: Vec::new(),
             defaults: Vec::new(),
             positional: 0,
             variadic: false,

@@ -25,8 +25,12 @@ pub struct Function {
     pub source: Arc<SourceFile>,
     /// The last word of each decorator: `jit` for `@wl.jit(debug=True)`.
     pub decorators: Vec<String>,
+    /// The keyword arguments of `@jit` or `@kernel`.
+    pub settings: Vec<(String, Expr)>,
     /// The `i`-th has the name `i`.
     pub parameters: Vec<Parameter>,
+    /// Each parameter's annotation, or its name if it has none.
+    pub annotations: Vec<Result<Extent, Extent>>,
     pub defaults: Vec<Option<Expr>>,
     /// How many parameters can be given by position.
     pub positional: usize,
