@@ -1,13 +1,14 @@
 //! Loads PTX through the driver's JIT, and launches it.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CString, c_void};
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{
-    self, CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUlaunchAttribute, CUlaunchAttributeID as Id,
+    self, CUfunction, CUfunction_attribute as Attribute, CUlaunchAttribute, CUlaunchAttributeID as Id,
     CUlaunchConfig,
 };
 
+use crate::code::{Code, RelaxedCapture};
 use crate::error::{Error, call};
 use crate::{Gpu, Stream};
 
@@ -15,19 +16,17 @@ use crate::{Gpu, Stream};
 const PORTABLE_CLUSTER: u32 = 8;
 
 /// An entry point on one card, ready for blocks of one size.
-///
-/// Its code stays loaded until the process ends, because a queued launch or a captured graph can outlive every handle
-/// that we could count.
 #[derive(Debug)]
 pub struct Function {
     gpu: &'static Gpu,
+    code: Code,
     handle: CUfunction,
     threads: u32,
     shared_bytes: u32,
     cluster: u32,
 }
 
-// SAFETY: the driver's handles may be used from any thread, and nothing here changes after loading.
+// SAFETY: the driver's handles may be used from any thread, and what changes after loading is atomic.
 unsafe impl Send for Function {}
 // SAFETY: as above.
 unsafe impl Sync for Function {}
@@ -63,7 +62,7 @@ impl Function {
         let (ptx, entry) = (text(ptx)?, text(entry)?);
         let _current = gpu.enter()?;
         let _relaxed = RelaxedCapture::new()?;
-        let handle = load_as_library(&ptx, &entry).or_else(|_| load_as_module(&ptx, &entry))?;
+        let (code, handle) = Code::load(gpu, &ptx, &entry)?;
         // SAFETY: the function is loaded in the current context.
         unsafe {
             let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
@@ -72,7 +71,7 @@ impl Function {
                 call!(cuFuncSetAttribute(handle, Attribute::CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))?;
             }
         }
-        Ok(Self { gpu, handle, threads, shared_bytes, cluster })
+        Ok(Self { gpu, code, handle, threads, shared_bytes, cluster })
     }
 
     /// The registers that each thread starts with.
@@ -117,6 +116,7 @@ impl Function {
     #[inline]
     pub unsafe fn launch(&self, launch: &Launch, params: &[*const c_void]) -> Result<(), Error> {
         let _current = self.gpu.enter()?;
+        self.code.will_run(launch.stream)?;
         let params = if params.is_empty() { ptr::null_mut() } else { params.as_ptr() as *mut *mut c_void };
         // SAFETY: the caller vouches for the parameters, which the driver only reads.
         self.configure(launch, |config| unsafe {
@@ -167,63 +167,5 @@ impl Function {
         // SAFETY: the query writes one integer.
         unsafe { call!(cuFuncGetAttribute(&mut value, attribute, self.handle))? };
         Ok(value as u32)
-    }
-}
-
-/// Runs the JIT for the current context. Threads can do so side by side, whereas they load modules one at a time.
-fn load_as_library(ptx: &CStr, entry: &CStr) -> Result<CUfunction, Error> {
-    let (mut library, mut kernel, mut function) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
-    let (text, no_values) = (ptx.as_ptr().cast(), ptr::null_mut());
-    // SAFETY: both strings end in a zero, the driver copies the text, and each handle is set before it is used.
-    unsafe {
-        call!(cuLibraryLoadData(&mut library, text, ptr::null_mut(), no_values, 0, ptr::null_mut(), no_values, 0))?;
-        call!(cuLibraryGetKernel(&mut kernel, library, entry.as_ptr()))?;
-        call!(cuKernelGetFunction(&mut function, kernel))?;
-    }
-    Ok(function)
-}
-
-/// Runs the JIT again, for its log. A library cannot lend it a buffer, being assembled whenever the driver likes.
-fn load_as_module(ptx: &CStr, entry: &CStr) -> Result<CUfunction, Error> {
-    let mut log = vec![0u8; 16 * 1024];
-    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    // An option that is a number travels in the bits of its pointer.
-    let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len() - 1)];
-    let mut module = ptr::null_mut();
-    // SAFETY: the text ends in a zero, and the log is at least as long as the driver is told.
-    let status = unsafe {
-        call!(cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
-    };
-    match status {
-        Err(Error::Call { reason, .. }) if log[0] != 0 => {
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned();
-            Err(Error::Jit { reason, log })
-        }
-        Err(error) => Err(error),
-        Ok(()) => {
-            let mut function = ptr::null_mut();
-            // SAFETY: the module is loaded in the current context.
-            unsafe { call!(cuModuleGetFunction(&mut function, module, entry.as_ptr()))? };
-            Ok(function)
-        }
-    }
-}
-
-/// While it lives, this thread may allocate although a graph is being captured: a kernel's first launch may be there.
-struct RelaxedCapture(sys::CUstreamCaptureMode);
-
-impl RelaxedCapture {
-    fn new() -> Result<Self, Error> {
-        let mut mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the call swaps one value with this thread's mode.
-        unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode))? };
-        Ok(Self(mode))
-    }
-}
-
-impl Drop for RelaxedCapture {
-    fn drop(&mut self) {
-        // SAFETY: as in `new`.
-        unsafe { sys::cuThreadExchangeStreamCaptureMode(&mut self.0) };
     }
 }

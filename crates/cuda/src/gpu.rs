@@ -7,10 +7,12 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdevice_attribute as Attribute, CUresult};
 
+use crate::code::Retired;
 use crate::error::{Error, call};
 
-/// The first driver with every function that this crate calls. A missing symbol would panic in `cudarc`.
-const OLDEST_DRIVER: u32 = 12_000;
+/// The first driver that assembles the oldest PTX that Warploom emits. It also has every function that this crate
+/// calls; a missing one would panic in `cudarc`.
+const OLDEST_DRIVER: u32 = 12_040;
 
 /// One card. It lives as long as the process.
 #[derive(Debug)]
@@ -20,6 +22,7 @@ pub struct Gpu {
     properties: Properties,
     /// The primary context, as an address. It takes device memory, so questions about the card do not create it.
     context: OnceLock<usize>,
+    pub(crate) retired: Retired,
 }
 
 #[derive(Clone, Debug)]
@@ -60,7 +63,7 @@ impl Gpu {
     pub fn synchronize(&self) -> Result<(), Error> {
         let _current = self.enter()?;
         // SAFETY: a context is current.
-        unsafe { call!(cuCtxSynchronize()) }
+        self.retired.unload_after(|| unsafe { call!(cuCtxSynchronize()) })
     }
 
     /// Makes the primary context current until the guard is dropped. Usually it is already, and nothing changes.
@@ -105,13 +108,25 @@ impl Drop for Current {
     }
 }
 
-fn discover() -> Result<Vec<Gpu>, Error> {
-    let (mut version, mut count) = (0, 0);
-    // SAFETY: loading the driver runs only its own initializers, and each query writes one integer.
+/// The latest CUDA that the driver supports, as 1000 times the major version plus 10 times the minor one.
+pub fn driver_version() -> Result<u32, Error> {
+    let mut version = 0;
+    // SAFETY: loading the driver runs only its own initializers. The query needs no `cuInit`, and writes one integer.
     unsafe {
         if !sys::is_culib_present() {
             return Err(Error::NoDriver);
         }
+        match call!(cuDriverGetVersion(&mut version)) {
+            Err(Error::Call { code, .. }) if code == CUresult::CUDA_ERROR_STUB_LIBRARY as u32 => Err(Error::NoDriver),
+            status => status.map(|()| version as u32),
+        }
+    }
+}
+
+fn discover() -> Result<Vec<Gpu>, Error> {
+    let (version, mut count) = (driver_version()?, 0);
+    // SAFETY: the driver is loaded, and the query writes one integer.
+    unsafe {
         match call!(cuInit(0)) {
             Err(Error::Call { code, .. }) if code == CUresult::CUDA_ERROR_NO_DEVICE as u32 => return Ok(Vec::new()),
             Err(Error::Call { code, .. }) if code == CUresult::CUDA_ERROR_STUB_LIBRARY as u32 => {
@@ -119,11 +134,10 @@ fn discover() -> Result<Vec<Gpu>, Error> {
             }
             status => status?,
         }
-        call!(cuDriverGetVersion(&mut version))?;
         call!(cuDeviceGetCount(&mut count))?;
     }
-    if (version as u32) < OLDEST_DRIVER {
-        return Err(Error::OldDriver { version: version as u32 });
+    if version < OLDEST_DRIVER {
+        return Err(Error::OldDriver { version });
     }
     (0..count).map(describe).collect()
 }
@@ -155,7 +169,7 @@ fn describe(ordinal: i32) -> Result<Gpu, Error> {
         memory_clock_khz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0),
         memory_bus_bits: attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0),
     };
-    Ok(Gpu { ordinal: ordinal as usize, device, properties, context: OnceLock::new() })
+    Ok(Gpu { ordinal: ordinal as usize, device, properties, context: OnceLock::new(), retired: Retired::default() })
 }
 
 #[cfg(test)]

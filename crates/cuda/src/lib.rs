@@ -4,6 +4,7 @@
 //! in a card's primary context, the one that PyTorch and the CUDA runtime use, so their memory and streams are valid
 //! here. No call changes which context is current for its caller.
 
+mod code;
 mod error;
 mod function;
 mod gpu;
@@ -13,7 +14,7 @@ mod tensor_map;
 
 pub use error::Error;
 pub use function::{Function, Launch};
-pub use gpu::{Gpu, Properties};
-pub use memory::Memory;
+pub use gpu::{Gpu, Properties, driver_version};
+pub use memory::{Memory, Scratch};
 pub use stream::{Event, Stream};
 pub use tensor_map::{TensorElement, TensorMap};

@@ -1,9 +1,9 @@
 //! Device memory that we own.
 
-use cudarc::driver::sys;
+use cudarc::driver::sys::{self, CUresult};
 
-use crate::Gpu;
 use crate::error::{Error, call};
+use crate::{Gpu, Stream};
 
 /// An allocation on one card, aligned to 256 bytes.
 #[derive(Debug)]
@@ -17,17 +17,32 @@ impl Memory {
     /// Allocates a copy of `data`, which kernels in any stream can read as soon as this returns.
     pub fn copy_of(gpu: &'static Gpu, data: &[u8]) -> Result<Self, Error> {
         let _current = gpu.enter()?;
-        let mut address = 0;
-        // SAFETY: a context is current. The driver refuses a size of zero.
-        unsafe { call!(cuMemAlloc_v2(&mut address, data.len().max(1)))? };
-        let memory = Self { gpu, address, bytes: data.len() };
+        let memory = Self::new(gpu, data.len())?;
         if !data.is_empty() {
             // SAFETY: both sides hold `data.len()` bytes.
-            unsafe { call!(cuMemcpyHtoD_v2(address, data.as_ptr().cast(), data.len()))? };
+            unsafe { call!(cuMemcpyHtoD_v2(memory.address, data.as_ptr().cast(), data.len()))? };
         }
         // A copy from pageable memory returns once it is staged, which may be before it has arrived.
         gpu.synchronize()?;
         Ok(memory)
+    }
+
+    /// Allocates zeros, which kernels in any stream can read as soon as this returns.
+    pub fn zeroed(gpu: &'static Gpu, bytes: usize) -> Result<Self, Error> {
+        let _current = gpu.enter()?;
+        let memory = Self::new(gpu, bytes)?;
+        // SAFETY: the allocation has that many bytes.
+        unsafe { call!(cuMemsetD8_v2(memory.address, 0, bytes))? };
+        gpu.synchronize()?;
+        Ok(memory)
+    }
+
+    /// The card's context is current.
+    fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self, Error> {
+        let mut address = 0;
+        // SAFETY: a context is current. The driver refuses a size of zero.
+        unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) }.map_err(|error| shortage(gpu, bytes, error))?;
+        Ok(Self { gpu, address, bytes })
     }
 
     pub fn address(&self) -> u64 {
@@ -56,5 +71,48 @@ impl Drop for Memory {
                 sys::cuMemFree_v2(self.address);
             }
         }
+    }
+}
+
+/// Memory for the launches that one stream is given while this lives. It never waits, and a graph can capture it.
+#[derive(Debug)]
+pub struct Scratch {
+    gpu: &'static Gpu,
+    address: u64,
+    stream: Stream,
+}
+
+impl Scratch {
+    pub fn new(gpu: &'static Gpu, bytes: usize, stream: Stream) -> Result<Self, Error> {
+        let _current = gpu.enter()?;
+        let mut address = 0;
+        // SAFETY: a context is current, and the stream's maker vouched for it.
+        let status = unsafe { call!(cuMemAllocAsync(&mut address, bytes.max(1), stream.raw())) };
+        status.map_err(|error| shortage(gpu, bytes, error))?;
+        Ok(Self { gpu, address, stream })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if let Ok(_current) = self.gpu.enter() {
+            // SAFETY: the allocation is ours, and the stream frees it after the launches that use it.
+            unsafe { sys::cuMemFreeAsync(self.address, self.stream.raw()) };
+        }
+    }
+}
+
+/// Adds the sizes to a failure for lack of memory. The card's context is current.
+fn shortage(gpu: &Gpu, bytes: usize, error: Error) -> Error {
+    let (mut free, mut total) = (0, 0);
+    let is_shortage = matches!(error, Error::Call { code, .. } if code == CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
+    // SAFETY: the query writes two integers.
+    match is_shortage && unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.is_ok() {
+        true => Error::OutOfMemory { ordinal: gpu.ordinal(), bytes, free, total },
+        false => error,
     }
 }
