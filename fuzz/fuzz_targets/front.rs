@@ -33,14 +33,22 @@ fn build(kernel: &Definition) -> Result<(), Error> {
             }
             Some(Declared::Constant(Constant::Str(text))) => text.to_string(),
             Some(_) => continue,
-            None => if constexpr { "32" } else if index < 3 { "*fp16:16" } else { "i32" }.into(),
+            None => if constexpr {
+                "32"
+            } else if index < 3 {
+                "*fp16:16"
+            } else {
+                "i32"
+            }
+            .into(),
         };
         *declared = Declared::parse(&text, constexpr).ok().or(declared.take());
     }
     let mut arguments = kernel.arguments(&declared)?;
     let domain = kernel.domain_rank().filter(|_| kernel.is_thread_level());
     arguments.extend(domain.map(|rank| Argument::Thread(ThreadArgument::Domain(rank))));
-    let function = warploom_front::build(kernel, &arguments, &Options { cluster: 2, debug: true, ..Options::default() })?;
+    let function =
+        warploom_front::build(kernel, &arguments, &Options { cluster: 2, debug: true, ..Options::default() })?;
     if let Err(error) = verify(&function) {
         panic!("the front end built invalid IR: {error}");
     }

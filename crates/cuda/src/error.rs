@@ -74,10 +74,10 @@ fn advice(code: u32) -> Option<&'static str> {
         TOO_LARGE => Some("A cooperative launch needs all its blocks resident at once: make the grid smaller"),
         NOT_INITIALIZED => Some("CUDA does not survive a fork: if this is a child process, spawn it instead"),
         PTX_VERSION => Some("The driver is too old for this target: update it"),
-        ILLEGAL_ADDRESS | ILLEGAL_INSTRUCTION..=LAUNCH_FAILED => {
-            Some("An earlier kernel faulted, and this process has lost the GPU. Run it on host tensors, and the \
-                  simulator will name the line")
-        }
+        ILLEGAL_ADDRESS | ILLEGAL_INSTRUCTION..=LAUNCH_FAILED => Some(
+            "An earlier kernel faulted, and this process has lost the GPU. Run it on host tensors, and the \
+                  simulator will name the line",
+        ),
         _ => None,
     }
 }

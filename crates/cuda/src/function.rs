@@ -4,8 +4,7 @@ use std::ffi::{CString, c_void};
 use std::{mem, ptr};
 
 use cudarc::driver::sys::{
-    self, CUfunction, CUfunction_attribute as Attribute, CUlaunchAttribute, CUlaunchAttributeID as Id,
-    CUlaunchConfig,
+    self, CUfunction, CUfunction_attribute as Attribute, CUlaunchAttribute, CUlaunchAttributeID as Id, CUlaunchConfig,
 };
 
 use crate::code::{Code, RelaxedCapture};

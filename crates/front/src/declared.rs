@@ -47,7 +47,9 @@ impl Declared {
 
     fn named(text: &str) -> Option<Self> {
         let (text, promised) = match text.rsplit_once(':') {
-            Some((text, divisor)) => (text, Some(divisor.trim().parse().ok().filter(|d| [1, 2, 4, 8, 16].contains(d))?)),
+            Some((text, divisor)) => {
+                (text, Some(divisor.trim().parse().ok().filter(|d| [1, 2, 4, 8, 16].contains(d))?))
+            }
             None => (text, None),
         };
         let inside = |opener: &str| text.trim().strip_prefix(opener)?.strip_suffix('>');
@@ -70,7 +72,9 @@ impl Declared {
         }
         match Item::named(text.trim())? {
             Item { dtype, .. } if promised.is_some() && (dtype.is_float() || dtype == DType::Bool) => None,
-            Item { dtype, form: Form::Scalar } => Some(Self::Value { elem: dtype.into(), divisor: promised.unwrap_or(1) }),
+            Item { dtype, form: Form::Scalar } => {
+                Some(Self::Value { elem: dtype.into(), divisor: promised.unwrap_or(1) })
+            }
             item => Some(Self::Vector(item)),
         }
     }

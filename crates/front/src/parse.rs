@@ -162,7 +162,8 @@ impl Lowering<'_> {
         let ours = |one: &&ast::Decorator| matches!(last_word(&one.expression).as_deref(), Some("jit" | "kernel"));
         let calls = def.decorator_list.iter().filter(ours).filter_map(|one| one.expression.as_call_expr());
         let keywords = calls.flat_map(|call| call.arguments.keywords.iter());
-        let settings = keywords.filter_map(|one| Some((one.arg.as_ref()?.to_string(), self.expr(&one.value)))).collect();
+        let settings =
+            keywords.filter_map(|one| Some((one.arg.as_ref()?.to_string(), self.expr(&one.value)))).collect();
         let at = self.extent(def.name.range());
         let mut body = self.stmts(&def.body);
         body.push(Stmt { kind: StmtKind::Return(None), at });

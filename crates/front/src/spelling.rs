@@ -23,7 +23,9 @@ impl Definition {
                     if matches!(resolver.resolve(text), Ok(None)) && Namespace::PYTHON.get(text).is_none() {
                         let known = function.syntax.names.iter().zip(&local).filter(|(_, local)| **local);
                         let names = known.map(|(name, _)| name.to_string()).chain(resolver.names());
-                        mistake.get_or_insert_with(|| at(expr.at, format!("`{text}` is not defined")).suggest(text, names));
+                        mistake.get_or_insert_with(|| {
+                            at(expr.at, format!("`{text}` is not defined")).suggest(text, names)
+                        });
                     }
                 }
                 (ExprKind::Attribute(of, name), None) => {
@@ -45,9 +47,7 @@ impl Definition {
 /// If the function calls `callee`: the most names that it unpacks the result into.
 pub fn unpacked_from(function: &Definition, callee: &Constant) -> Option<usize> {
     let local = locals(function);
-    let is_call = |expr: &Expr| {
-        matches!(&expr.kind, ExprKind::Call(called, ..) if outside(function, &local, called).as_ref() == Some(callee))
-    };
+    let is_call = |expr: &Expr| matches!(&expr.kind, ExprKind::Call(called, ..) if outside(function, &local, called).as_ref() == Some(callee));
     let mut count = None;
     each_expr(&function.syntax.body, &mut |expr| count = count.max(is_call(expr).then_some(1)));
     each_stmt(&function.syntax.body, &mut |stmt| {

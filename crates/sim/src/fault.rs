@@ -43,6 +43,8 @@ pub enum FaultKind {
     /// An instruction got operands for which the ISA defines no result.
     IllegalInstruction,
     Trap,
+    /// The kernel took more steps or more memory than the simulator allows.
+    Limit,
     /// The launch does not fit the kernel or the hardware's limits.
     InvalidLaunch,
     Cancelled,
@@ -59,6 +61,7 @@ impl FaultKind {
             FaultKind::Barrier => "barrier",
             FaultKind::IllegalInstruction => "illegal-instruction",
             FaultKind::Trap => "trap",
+            FaultKind::Limit => "limit",
             FaultKind::InvalidLaunch => "invalid-launch",
             FaultKind::Cancelled => "cancelled",
         }

@@ -1,5 +1,6 @@
 //! The shape of a launch: its limits, and the ids of its blocks and threads.
 
+use crate::limits::{self, MAX_STATE_BYTES};
 use crate::memory::SHARED_START;
 use crate::{Launch, MAX_SHARED_BYTES, Program};
 
@@ -13,6 +14,7 @@ pub(crate) struct Geometry {
     pub registers: u32,
     /// The blocks that fit on one multiprocessor.
     pub occupancy: u32,
+    pub max_steps: u64,
 }
 
 impl Geometry {
@@ -54,9 +56,14 @@ impl Geometry {
         // Only ptxas knows how many registers a kernel uses, so they limit occupancy only if the kernel states a count.
         let by_registers = entry.maxnreg.map_or(u32::MAX, |count| REGISTER_FILE / padded / count.max(1));
         let by_shared = (MAX_SHARED_BYTES + SHARED_START) / (shared + SHARED_START);
-        let occupancy = (2048 / padded).min(by_shared).min(by_registers).clamp(1, 32);
+        let state = limits::block_bytes(&program.frame, padded / 32, shared);
+        if state * u64::from(volume(cluster)) > MAX_STATE_BYTES {
+            return Err(limits::too_large(state * u64::from(volume(cluster))));
+        }
+        let by_state = (MAX_STATE_BYTES / state) as u32;
+        let occupancy = (2048 / padded).min(by_shared).min(by_registers).min(by_state).clamp(1, 32);
         let registers = entry.maxnreg.map_or(fair_share, |count| count.min(REGISTER_FILE / padded / 8 * 8));
-        Ok(Geometry { grid, block, cluster, dynamic_shared_bytes, registers, occupancy })
+        Ok(Geometry { grid, block, cluster, dynamic_shared_bytes, registers, occupancy, max_steps: launch.max_steps })
     }
 
     pub fn threads(&self) -> u32 {

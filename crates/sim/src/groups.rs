@@ -51,6 +51,10 @@ impl<T> Groups<T> {
         self.pending.extract_if(.., move |item| wanted(item.lane, &item.work)).map(|item| item.work)
     }
 
+    pub fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
     pub fn oldest(&self) -> Option<&T> {
         self.pending.first().map(|item| &item.work)
     }

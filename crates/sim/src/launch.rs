@@ -24,6 +24,8 @@ pub struct Launch<'a> {
     /// Holds a barrier to the rule of `__syncthreads`: all its threads arrive, by one and the same instruction. The
     /// hardware asks less, and counts a thread that has exited as having arrived.
     pub whole_barriers: bool,
+    /// How many instructions the resident warps may run, each counted once for a warp, before some block finishes.
+    pub max_steps: u64,
     /// Asked every few milliseconds, on the calling thread. True ends the run with `FaultKind::Cancelled`.
     pub cancel: Option<&'a dyn Fn() -> bool>,
 }
@@ -40,6 +42,7 @@ impl Default for Launch<'_> {
             regions: &[],
             check: false,
             whole_barriers: false,
+            max_steps: crate::MAX_STEPS,
             cancel: None,
         }
     }

@@ -10,7 +10,7 @@ use crate::geometry::Geometry;
 use crate::memory::Device;
 use crate::stall::{self, Watch};
 use crate::warp::{Misstep, Origin, Stop};
-use crate::{Fault, FaultKind, Launch, MULTIPROCESSORS, Program, Site, workers};
+use crate::{Fault, FaultKind, Launch, MULTIPROCESSORS, Program, Site, limits, workers};
 
 /// One block a multiprocessor is resident at first, which suits the host's caches. After this many rounds in which
 /// none has finished they may be waiting for others, so as many are admitted as the hardware could hold.
@@ -18,6 +18,8 @@ const ROUNDS_BEFORE_CROWDING: u64 = 128;
 
 /// How long a read of unwritten memory goes unreported, in case a write that races with it turns up.
 const ROUNDS_TO_FIND_A_WRITER: u64 = 64;
+
+const ROUNDS_BETWEEN_LIMITS: u64 = 8;
 
 const NANOSECONDS_PER_ROUND: u64 = 1000;
 
@@ -83,6 +85,11 @@ impl<'a> Machine<'a> {
             let before = resident.len();
             self.spare.extend(resident.extract_if(.., |cluster| cluster.is_done()));
             rounds_since_finish = if resident.len() < before { 0 } else { rounds_since_finish + 1 };
+            if rounds_since_finish == 0 {
+                self.device.steps = 0;
+            } else if rounds_since_finish.is_multiple_of(ROUNDS_BETWEEN_LIMITS) {
+                limits::check(&resident, self.device.steps, geometry.max_steps, program, geometry)?;
+            }
 
             if watch.is_deadlocked(&mut resident, &mut self.device) {
                 return Err(stall::report(&resident, !waiting.is_empty(), program, geometry));

@@ -64,6 +64,8 @@ pub(crate) struct Device {
     pub dynamic_shared: u32,
     /// Counts the events that could unblock a warp, other than writes to registers and to shared memory.
     pub progress: u64,
+    /// The instructions that warps have run since a cluster last finished.
+    pub steps: u64,
     /// What clocks read.
     pub nanoseconds: u64,
     /// The threads of a block, if its barriers must be whole.
@@ -106,6 +108,7 @@ impl Device {
             globals_address,
             dynamic_shared,
             progress: 0,
+            steps: 0,
             nanoseconds: 0,
             whole_block: launch.whole_barriers.then(|| launch.block.iter().product()),
         }

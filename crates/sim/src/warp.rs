@@ -147,6 +147,7 @@ impl Context<'_> {
         let meeting = self.warp.paths.iter().map(|path| path.pc).filter(|&other| other > pc).min().unwrap_or(u32::MAX);
         while pc != meeting {
             let op = &ops[pc as usize];
+            self.device.steps += 1;
             let active = lanes & op.guard.lanes(&self.warp.regs);
             if let Some(check) = &mut self.check
                 && active != 0

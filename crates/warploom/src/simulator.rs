@@ -1,5 +1,6 @@
 //! Runs a kernel on the simulator, whose global memory is the launch's own tensors and nothing else.
 
+use std::env;
 use std::io::{self, Write};
 use std::sync::Once;
 
@@ -88,6 +89,7 @@ impl Runner for Simulated<'_> {
             params,
             regions: &regions,
             check: check::is_checking(),
+            max_steps: max_steps()?,
             cancel: job.launch.interrupted,
             ..sim::Launch::default()
         };
@@ -103,6 +105,14 @@ impl Runner for Simulated<'_> {
             outcome.map_err(|fault| fault::explain(job.kernel, &fault))
         })
     }
+}
+
+fn max_steps() -> Result<u64, Error> {
+    let Some(text) = env::var("WARPLOOM_MAX_STEPS").ok().filter(|text| !text.is_empty()) else {
+        return Ok(sim::MAX_STEPS);
+    };
+    let refusal = |_| Error::Invalid(format!("WARPLOOM_MAX_STEPS is {text:?}, and must be a whole number"));
+    text.trim().replace('_', "").parse().map_err(refusal)
 }
 
 /// Someone who forgot to move their tensors would otherwise see only that everything is slow.

@@ -20,6 +20,12 @@ pub(crate) struct Copies {
     issued: u64,
 }
 
+impl Copies {
+    pub fn pending(&self) -> usize {
+        self.groups.pending()
+    }
+}
+
 struct PendingCopy {
     /// Counts the warp's `cp.async` instructions.
     number: u64,

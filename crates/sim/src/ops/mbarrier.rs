@@ -29,6 +29,12 @@ pub(crate) struct Mbarriers {
     inbound: Vec<Inbound>,
 }
 
+impl Mbarriers {
+    pub fn pending(&self) -> usize {
+        self.inbound.len()
+    }
+}
+
 struct State {
     expected: i64,
     pending: i64,

@@ -102,6 +102,12 @@ pub(crate) struct Stores {
     writing: Groups<(Store, Vec<u8>)>,
 }
 
+impl Stores {
+    pub fn pending(&self) -> usize {
+        self.reading.pending() + self.writing.pending()
+    }
+}
+
 struct Store {
     transfer: Transfer,
     reduce: Option<Combine>,

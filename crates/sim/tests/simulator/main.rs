@@ -6,6 +6,7 @@ mod checked_async;
 mod checked_threads;
 mod counters;
 mod faults;
+mod limits;
 mod threads;
 
 use warploom_sim::{Fault, FaultKind, Launch, Program, Region, TensorMap};
