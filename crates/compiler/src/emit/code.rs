@@ -225,13 +225,20 @@ impl Code {
 
     pub fn half(&mut self, whole: Reg, high: bool) -> Reg {
         let class = if whole.class() == RegClass::B64 { RegClass::B32 } else { RegClass::B16 };
-        let (ty, a) = (bits_of(whole.class()), whole.into());
-        self.pure(class, |d| {
-            Pure::Convert(Convert::Unpack {
-                ty,
-                parts: if high { vec![None, Some(d)] } else { vec![Some(d), None] },
-                a,
-            })
-        })
+        self.pure(class, |d| half_of(whole, high, d))
     }
+
+    /// A word whose low half is this, and is remembered to be.
+    pub fn extend(&mut self, low: Reg) -> Reg {
+        let word = self.cvt(Ty::U32, Ty::U16, Mods::NONE, low.into());
+        let key = half_of(word, false, self.holes[RegClass::B16 as usize]);
+        self.scopes[self.regs[word.id()].depth].keys.push(key.clone());
+        self.known.insert(key, low);
+        word
+    }
+}
+
+fn half_of(whole: Reg, high: bool, d: Reg) -> Pure {
+    let parts = if high { vec![None, Some(d)] } else { vec![Some(d), None] };
+    Pure::Convert(Convert::Unpack { ty: bits_of(whole.class()), parts, a: whole.into() })
 }

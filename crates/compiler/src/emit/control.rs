@@ -1,10 +1,10 @@
 //! Branches and loops.
 
-use warploom_ir::{BinaryOp, CompareOp, DType, Inst, LoopKind, Op, Value};
+use warploom_ir::{BinaryOp, Block, CompareOp, DType, Inst, LoopKind, Machine, Op, Value};
 use warploom_ptx::{self as ptx, Arith, Operand, Pred, Reg, RegClass};
 
 use super::Emitter;
-use super::val::{Val, class_of, is_half, ty_of};
+use super::val::{Val, class_of, ty_of};
 use crate::error::{Error, Result};
 
 /// The counter of a loop over a range.
@@ -26,16 +26,16 @@ impl<'a> Emitter<'a> {
         outcome
     }
 
-    /// 16-bit floats cross a join in pairs, the way products and memory want them.
-    fn is_paired(&self, value: Value) -> bool {
-        is_half(self.f.dtype(value))
-            && self.unit.layouts.get(&value).is_some_and(|layout| layout.registers().is_multiple_of(2))
+    /// Narrow floats cross a join packed in words, the way products and memory want them.
+    fn per_word(&self, value: Value) -> usize {
+        let (dtype, layout) = (self.f.dtype(value), self.unit.layouts.get(&value));
+        let count = if dtype.is_float() { 4 / dtype.bytes().min(4) as usize } else { 1 };
+        if layout.is_some_and(|layout| layout.registers().is_multiple_of(count)) { count } else { 1 }
     }
 
     fn variables(&mut self, value: Value) -> Vec<Reg> {
-        let count = self.unit.layouts.get(&value).map_or(1, |layout| layout.registers());
-        let (class, count) =
-            if self.is_paired(value) { (RegClass::B32, count / 2) } else { (class_of(self.f.dtype(value)), count) };
+        let count = self.unit.layouts.get(&value).map_or(1, |layout| layout.registers()) / self.per_word(value);
+        let class = if self.per_word(value) > 1 { RegClass::B32 } else { class_of(self.f.dtype(value)) };
         (0..count).map(|_| self.code.fresh(class)).collect()
     }
 
@@ -43,7 +43,7 @@ impl<'a> Emitter<'a> {
         let mut sources = Vec::new();
         for &value in values {
             let (vals, dtype) = (self.registers(value), self.f.dtype(value));
-            if self.is_paired(value) {
+            if self.per_word(value) > 1 {
                 sources.extend(self.code.pack(&vals, dtype).into_iter().map(Operand::Reg));
             } else {
                 sources.extend(vals.iter().map(|&val| self.code.bits(val, dtype)));
@@ -71,7 +71,7 @@ impl<'a> Emitter<'a> {
             self.owned.insert(value, self.code.depth());
             if self.f.tile(value).is_scalar() {
                 self.define_fresh(value, regs[0].into());
-            } else if self.is_paired(value) {
+            } else if self.per_word(value) > 1 {
                 self.define(
                     value,
                     regs.iter().flat_map(|&word| Val::parts(word, self.f.dtype(value))).collect::<Vec<_>>(),
@@ -180,6 +180,7 @@ impl<'a> Emitter<'a> {
             this.code.place(top);
             this.bind(&body.args[body.args.len() - inits.len()..], &variables);
             index.inspect(|&index| this.define_fresh(body.args[0], index.into()));
+            this.house_accumulators(body, &variables);
             this.block(body, false)?;
 
             this.locate(inst.span);
@@ -196,6 +197,23 @@ impl<'a> Emitter<'a> {
         self.code.place(end);
         self.bind(&inst.results, &variables);
         Ok(())
+    }
+
+    /// A product that accumulates into a rescaled carried value does so in that value's registers. ptxas would copy
+    /// its result there on every trip.
+    fn house_accumulators(&mut self, body: &Block, variables: &[Vec<Reg>]) {
+        let maker = |value: Value| body.insts.iter().find(|inst| inst.results.contains(&value)).map(|inst| &inst.op);
+        let alone = |value: Value| self.uses[value.index()] == 1;
+        let args = &body.args[body.args.len() - variables.len()..];
+        for ((&arg, &yielded), registers) in args.iter().zip(&body.yields).zip(variables) {
+            if let Some(&Op::Machine(Machine::Wgmma { acc: Some(acc), .. })) = maker(yielded)
+                && maker(acc).is_some_and(|op| op.is_elementwise() && op.operands().contains(&arg))
+                && alone(arg)
+                && alone(acc)
+            {
+                self.homes.insert(acc, registers.clone());
+            }
+        }
     }
 
     /// What the index must be short of for there to be another trip, going up and going down: the end less one step,

@@ -164,6 +164,13 @@ impl Emitter<'_> {
         let Some(acc) = acc else { return (0..count).map(|_| self.code.fresh(RegClass::B32)).collect() };
         let in_place = self.uses[acc.index()] == 1 && self.owned.get(&acc) == Some(&self.code.depth());
         let vals = self.registers(acc);
+        if let Some(home) = self.homes.remove(&acc) {
+            for (&register, &val) in home.iter().zip(&*vals) {
+                let first = self.code.bits(val, dtype);
+                self.code.assign(register, first);
+            }
+            return home;
+        }
         let one = |&val: &Val| match self.code.bits(val, dtype) {
             ptx::Operand::Reg(reg) if in_place => reg,
             first => self.code.variable(RegClass::B32, first),

@@ -19,7 +19,7 @@ impl Code {
         let [low, high] = vals.map(|val| self.register(val, DType::F32).into());
         let (to, mods) = (pair_of(to), Mods { satfinite: true, ..Mods::RN });
         let bytes = self.pure(RegClass::B16, |d| Pure::Convert(Convert::CvtPair { to, mods, d, high, low }));
-        Val::pair(self.cvt(Ty::U32, Ty::U16, Mods::NONE, bytes.into()))
+        Val::pair(self.extend(bytes))
     }
 
     /// Two fp8 values as fp16 ones, which hold them exactly.

@@ -66,6 +66,7 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         held: vec![Held::Nothing; f.value_count()],
         uses: use_counts(f, &f.body),
         owned: FxHashMap::default(),
+        homes: FxHashMap::default(),
         elements: Default::default(),
         factors: FxHashMap::default(),
         params: Vec::new(),
@@ -99,6 +100,8 @@ struct Emitter<'a> {
     uses: Vec<u32>,
     /// The tiles whose registers are theirs alone, with the depth of the scope that made them.
     owned: FxHashMap<Value, usize>,
+    /// The registers of a loop that a product is to accumulate this value in.
+    homes: FxHashMap<Value, Vec<ptx::Reg>>,
     elements: index::Elements,
     /// The operands of each tile of float products that a sum may absorb.
     factors: FxHashMap<Value, [Rc<[Val]>; 2]>,

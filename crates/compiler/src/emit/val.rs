@@ -184,8 +184,10 @@ impl Code {
                 self.ternary(TernaryOp::Prmt, Ty::B32, [low, high, selector.into()])
             }
             _ => {
-                let [low, high] = [&vals[..2], &vals[2..]].map(|pair| self.word(pair, dtype).into());
-                self.ternary(TernaryOp::Prmt, Ty::B32, [low, high, 0x5410.into()])
+                // ptxas folds a join of halves into the conversions that make them, and a `prmt` it does not.
+                let pairs = [&vals[..2], &vals[2..]].map(|pair| self.word(pair, dtype));
+                let halves = pairs.map(|pair| self.half(pair, false).into());
+                self.join(RegClass::B32, halves)
             }
         }
     }
