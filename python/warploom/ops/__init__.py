@@ -5,9 +5,11 @@ from warploom.ops._matmul import matmul
 from warploom.ops._moe import moe
 from warploom.ops._moe_parts import combine, dispatch, grouped_matmul, route
 from warploom.ops._rows import layer_norm, rms_norm, softmax, sum
+from warploom.ops._sharded import ShardedExperts
 from warploom.ops._transformers import register_with_transformers
 
 __all__ = [
+    "ShardedExperts",
     "attention",
     "combine",
     "dispatch",

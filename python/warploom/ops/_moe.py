@@ -38,12 +38,15 @@ def moe(
     check.layer(x, w_in, w_out, weight, expert, scale_in, scale_out)
     if overlap is not None and not isinstance(overlap, bool):
         raise TypeError(f"`overlap` must be True, False or None, not {type(overlap).__name__}")
-    inputs = (x, w_in, w_out, weight, scale_in, scale_out)
-    if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
+    if needs_gradient(x, w_in, w_out, weight, scale_in, scale_out):
         rows, ends, place, _ = dispatch(x, expert, w_in.shape[0])
         hidden = grouped_matmul(rows, w_in, ends, "swiglu", scale_w=scale_in)
         return combine(grouped_matmul(hidden, w_out, ends, scale_w=scale_out), weight, place)
     return torch.ops.warploom.moe(x, w_in, w_out, weight, expert, scale_in, scale_out, overlap)
+
+
+def needs_gradient(*inputs: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
 
 
 def _run(
@@ -62,7 +65,8 @@ def _run(
         overlap = overlap_pays(expert.numel(), *w_out.shape, card_of(x.device))
     if overlap and scale_in is None and scale_out is None:
         return launch.overlapped(x, w_in, w_out, weight, expert)
-    return launch.in_sequence(x, w_in, w_out, weight, expert, scale_in, scale_out)
+    y, place = launch.through_experts(x, w_in, w_out, expert, scale_in, scale_out)
+    return launch.combine(y, weight, place)
 
 
 define("moe", _run, lambda x, *_: x.new_empty(x.shape))

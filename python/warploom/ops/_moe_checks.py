@@ -66,6 +66,15 @@ def matrices(name: str, w: Tensor, scale_name: str, scale: Tensor | None, gated:
         tensor(scale_name, scale, "experts, blocks down, blocks across", (torch.float32,), w, *blocks)
 
 
+def experts(w_in: Tensor, w_out: Tensor, scale_in: Tensor | None, scale_out: Tensor | None) -> None:
+    tensor("w_in", w_in, "experts, 2 x inner, hidden", (*HALVES, FP8), w_in)
+    groups, height, hidden = w_in.shape
+    count("len(w_in)", groups, MAX_EXPERTS)
+    matrices("w_in", w_in, "scale_in", scale_in, True)
+    tensor("w_out", w_out, "experts, hidden, inner", (*HALVES, FP8), w_in, groups, hidden, height // 2)
+    matrices("w_out", w_out, "scale_out", scale_out, False)
+
+
 def layer(
     x: Tensor,
     w_in: Tensor,
@@ -77,9 +86,7 @@ def layer(
 ) -> None:
     tensor("x", x, "tokens, hidden", HALVES, x)
     tensor("w_in", w_in, "experts, 2 x inner, hidden", (x.dtype, FP8), x, None, None, x.shape[1])
-    count("len(w_in)", w_in.shape[0], MAX_EXPERTS)
-    matrices("w_in", w_in, "scale_in", scale_in, True)
-    tensor("w_out", w_out, "experts, hidden, inner", (x.dtype, FP8), x, w_in.shape[0], x.shape[1], w_in.shape[1] // 2)
-    matrices("w_out", w_out, "scale_out", scale_out, False)
+    tensor("w_out", w_out, "experts, hidden, inner", (x.dtype, FP8), x)
+    experts(w_in, w_out, scale_in, scale_out)
     assignments(expert, x)
     tensor("weight", weight, "tokens, k", FLOATS, x, *expert.shape)

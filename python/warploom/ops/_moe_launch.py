@@ -51,7 +51,7 @@ def pack(x: Tensor, source: Tensor | None, fp8: bool) -> tuple[Tensor, Tensor]:
     """The rows and their scales, which have no columns unless `fp8`."""
     count, width = len(x if source is None else source), x.shape[1]
     out, scale = packed_like(x, count, fp8)
-    rows, columns = (32, SCALE_BLOCK) if fp8 else _row_block(width, 4096)
+    rows, columns = (32, SCALE_BLOCK) if fp8 else row_block(width, 4096)
     if out.numel():
         x = x if x.stride(1) == 1 else x.contiguous()
         _routing_kernels.pack[(cdiv(count, rows), cdiv(width, columns))](
@@ -69,7 +69,7 @@ def combine(y: Tensor, weight: Tensor | None, place: Tensor) -> Tensor:
     (tokens, k), (count, width) = place.shape, y.shape
     if tokens * k * count * width == 0:
         return y.new_zeros((tokens, width))
-    out, (rows, columns) = y.new_empty((tokens, width)), _row_block(width, 1024)
+    out, (rows, columns) = y.new_empty((tokens, width)), row_block(width, 1024)
     weight = None if weight is None else weight.contiguous()
     _routing_kernels.combine[(cdiv(tokens, rows), cdiv(width, columns))](
         y.contiguous(), weight, place.contiguous(), out, tokens, count, width, k, rows, columns, **_follows(y)
@@ -79,7 +79,7 @@ def combine(y: Tensor, weight: Tensor | None, place: Tensor) -> Tensor:
 
 def combine_gradient(grad: Tensor, y: Tensor, weight: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
     dy, dweight = y.new_zeros(y.shape), weight.new_zeros(weight.shape)
-    rows, columns = _row_block(y.shape[1], 2048)
+    rows, columns = row_block(y.shape[1], 2048)
     if place.numel() and y.numel():
         tensors = (tensor.contiguous() for tensor in (grad, y, weight, place))
         _routing_kernels.combine_gradient[(cdiv(place.numel(), rows),)](
@@ -134,37 +134,33 @@ def grouped_gradient(dy: Tensor, x: Tensor, ends: Tensor) -> Tensor:
 
 def swiglu_gradient(dy: Tensor, x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
     """The gradient of the product before its SwiGLU. That was never stored, so it is computed again."""
-    both, (rows, columns) = grouped(x, w, ends, False), _row_block(dy.shape[1], 2048)
+    both, (rows, columns) = grouped(x, w, ends, False), row_block(dy.shape[1], 2048)
     if both.numel():
         grid = (cdiv(len(dy), rows), cdiv(dy.shape[1], columns))
         _grouped_kernels.swiglu_gradient[grid](both, dy.contiguous(), *dy.shape, rows, columns)
     return both
 
 
-def in_sequence(
+def through_experts(
     x: Tensor,
     w_in: Tensor,
     w_out: Tensor,
-    weight: Tensor,
     expert: Tensor,
     scale_in: Tensor | None = None,
     scale_out: Tensor | None = None,
-    gather: bool = True,
-    tiles: tuple[Tiles | None, Tiles | None] = (None, None),
-) -> Tensor:
-    """The layer as one launch for each part. With `gather` the first product fetches its own rows."""
+    expected: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The rows and places to combine, with a launch for each part. `expected` is how many ids may be in range."""
     ends, source, place = sort(expert, len(w_in))
 
     def product(rows: Tensor, w: Tensor, scale: Tensor | None, source: Tensor | None, gated: bool) -> Tensor:
-        scales = None
-        if scale is not None:
-            rows, by_row = pack(rows, None if gather else source, True)
-            scales = (by_row, scale)
-        elif source is not None and not gather:
-            rows, _ = pack(rows, source, False)
-        return grouped(rows, w, ends, gated, scales, x.dtype, source if gather else None, False, tiles[not gated])
+        tiles = choose_tiles(expected or expert.numel(), len(w), scale is not None, card_of(x.device))
+        if scale is None:
+            return grouped(rows, w, ends, gated, None, x.dtype, source, False, tiles)
+        rows, by_row = pack(rows, None, True)
+        return grouped(rows, w, ends, gated, (by_row, scale), x.dtype, source, False, tiles)
 
-    return combine(product(product(x, w_in, scale_in, source, True), w_out, scale_out, None, False), weight, place)
+    return product(product(x, w_in, scale_in, source, True), w_out, scale_out, None, False), place
 
 
 def overlapped(
@@ -203,7 +199,7 @@ def _follows(x: Tensor) -> dict[str, Any]:
     return {"launch_pdl": card_of(x.device).hopper}
 
 
-def _row_block(width: int, elements: int) -> tuple[int, int]:
+def row_block(width: int, elements: int) -> tuple[int, int]:
     columns = min(max(next_power_of_2(width), 16), 1024 if width % 1024 == 0 else 256)
     return elements // columns, columns
 

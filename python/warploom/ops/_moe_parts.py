@@ -195,9 +195,8 @@ def _combine_save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 def _combine_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     rows, weight, place = ctx.saved_tensors
-    of_rows, of_weight = operators.combine_gradient(
-        grad, rows, rows.new_ones(place.shape) if weight is None else weight, place
-    )
+    shares = rows.new_ones(place.shape) if weight is None else weight
+    of_rows, of_weight = operators.combine_gradient(grad, rows, shares, place)
     return of_rows, None if weight is None else of_weight, None
 
 

@@ -90,7 +90,13 @@ def combine(y, weight, place, out, T, R, H, K: tl.constexpr, ROWS: tl.constexpr,
     tokens = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     follow_previous_kernel()
-    acc = tl.zeros((ROWS, COLUMNS), tl.float32)
+    sums = weighted_sum(y, weight, place, tokens, columns, T, R, H, K)
+    tl.store(out + tokens * H + columns, sums, mask=(tokens < T) & (columns < H))
+
+
+@wl.jit
+def weighted_sum(y, weight, place, tokens, columns, T, R, H, K: tl.constexpr):
+    acc = tl.zeros((tokens.shape[0], columns.shape[1]), tl.float32)
     for first in range(0, K, 4):
         for i in tl.static_range(min(K, 4)):
             at = tokens * K + first + i
@@ -98,7 +104,7 @@ def combine(y, weight, place, out, T, R, H, K: tl.constexpr, ROWS: tl.constexpr,
             used = (rows >= 0) & (rows < R)
             term = tl.load(y + rows.to(tl.int64) * H + columns, mask=used & (columns < H)).to(tl.float32)
             acc += term if weight is None else term * tl.load(weight + at, mask=used).to(tl.float32)
-    tl.store(out + tokens * H + columns, acc, mask=(tokens < T) & (columns < H))
+    return acc
 
 
 @wl.jit(do_not_specialize=["count", "R", "K"])

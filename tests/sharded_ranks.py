@@ -1,0 +1,139 @@
+"""What each of the four processes of `test_ops_sharded.py` runs. It writes how each case went to a file of its own."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from moe_reference import assert_rows_close, layer, loop_over_experts, quantized
+
+import warploom as wl
+
+DEVICE, FOLDER, RANK = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
+TOKENS = [24, 0, 7, 17]
+outcomes = {}
+
+
+@contextlib.contextmanager
+def case(name):
+    try:
+        with wl.check():
+            yield
+        outcomes[name] = "passed"
+    except BaseException:
+        outcomes[name] = traceback.format_exc()
+    (FOLDER / f"{RANK}.json").write_text(json.dumps(outcomes))
+
+
+def whole_layer(group, **sizes):
+    """The same on every rank: the arguments of `moe` for all tokens and experts, and which of those are this rank's."""
+    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+    arguments = layer(DEVICE, tokens=sum(TOKENS[:ranks]), experts=2 * ranks, **sizes)
+    arguments[-1][0, 0], arguments[-1][1, 1] = -1, 2 * ranks
+    return arguments, slice(sum(TOKENS[:rank]), sum(TOKENS[: rank + 1])), slice(2 * rank, 2 * rank + 2)
+
+
+def forward(group, **options):
+    (x, w_in, w_out, weight, expert), tokens, own = whole_layer(group)
+    module = wl.ops.ShardedExperts(w_in[own], w_out[own], group, **options)
+    # Then one expert takes every token, and then none takes any.
+    for ids in (expert, torch.full_like(expert, len(w_in) - 1), torch.full_like(expert, -1), expert.flip(0)):
+        with torch.no_grad():
+            got = module(x[tokens], weight[tokens], ids[tokens])
+        assert_rows_close(got, loop_over_experts(x, w_in, w_out, weight, ids)[tokens])
+    return module
+
+
+def gradients(group, **options):
+    (*inputs, expert), tokens, own = whole_layer(group)
+    x, w_in, w_out, weight = (tensor.requires_grad_() for tensor in inputs)
+    grad = torch.randn(x.shape).to(x)
+    want = torch.autograd.grad(loop_over_experts(*inputs, expert), inputs, grad.float())
+    module = wl.ops.ShardedExperts(w_in[own], w_out[own], group, **options)
+    module(x[tokens], weight[tokens], expert[tokens]).backward(grad[tokens])
+    assert_rows_close(x.grad[tokens], want[0][tokens])
+    assert_rows_close(module.w_in.grad.flatten(1), want[1][own].flatten(1))
+    assert_rows_close(module.w_out.grad.flatten(1), want[2][own].flatten(1))
+    assert_rows_close(weight.grad[tokens].flatten(), want[3][tokens].flatten())
+
+
+def fp8(group, **options):
+    (x, w_in, w_out, weight, expert), tokens, own = whole_layer(group, hidden=128, inner=128)
+    (w_in, scale_in, _), (w_out, scale_out, _) = quantized(w_in), quantized(w_out)
+    want = wl.ops.moe(x[tokens], w_in, w_out, weight[tokens], expert[tokens], scale_in=scale_in, scale_out=scale_out)
+    scales = {"scale_in": scale_in[own], "scale_out": scale_out[own]}
+    module = wl.ops.ShardedExperts(w_in[own], w_out[own], group, **scales, **options)
+    assert_rows_close(module(x[tokens], weight[tokens], expert[tokens]), want)
+
+
+def replayed(module):
+    (x, w_in, w_out, weight, expert), tokens, _ = whole_layer(None)
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        out = module(x[tokens], weight[tokens], expert[tokens])
+    for _ in range(5):
+        expert.add_(3).remainder_(len(w_in))
+        x.copy_(x.roll(1, 0))
+        graph.replay()
+        assert_rows_close(out, loop_over_experts(x, w_in, w_out, weight, expert)[tokens])
+
+
+def fails_in_time(module, message):
+    x, *_, weight, expert = layer(DEVICE)
+    start = time.monotonic()
+    with pytest.raises(RuntimeError, match=message), torch.no_grad():
+        module(x, weight, expert).cpu()
+    assert time.monotonic() - start < module.timeout + 15
+
+
+torch.set_num_threads(1)
+dist.init_process_group("gloo")
+pair, _ = dist.new_subgroups(2)
+PEERS = {"transport": "peers", "max_tokens": 40, "k": 2, "timeout": 20}
+for name, group in (("two", pair), ("four", None)):
+    with case(f"{name} ranks"):
+        survivor = forward(group, timeout=60)
+    with case(f"gradients on {name} ranks"):
+        gradients(group)
+with case("fp8"):
+    fp8(pair)
+with case("ranks that differ"), pytest.raises(ValueError, match="ranks 0 and 2 differ in their number of experts"):
+    wl.ops.ShardedExperts(*layer(DEVICE, experts=3 if RANK == 2 else 2)[1:3])
+
+if DEVICE == "cuda":
+    with case("peers"):
+        gradients(pair, **PEERS)
+        fp8(pair, **PEERS)
+        peer = forward(None, **PEERS)
+        replayed(peer)
+    with case("NCCL"):
+        alone, _ = dist.new_subgroups(1, backend="nccl")
+        for options in ({}, PEERS):
+            forward(alone, **options)
+        gradients(alone)
+else:
+    with case("peers"), pytest.raises(ValueError, match="needs experts on a GPU"):
+        forward(None, **PEERS)
+
+with case("a rank that stalls"):
+    impatient = wl.ops.ShardedExperts(*layer(DEVICE)[1:3], pair)
+    impatient.timeout = 0.3
+    if RANK % 2 == 0:
+        fails_in_time(impatient, "timeout of 0.3 s")
+dist.barrier()
+with case("a rank that dies"):
+    if RANK != 3:
+        survivor.timeout = 3
+        fails_in_time(survivor, "one may have died")
+if DEVICE == "cuda" and RANK != 3:
+    with case("a peer that dies"):
+        peer._peers.patience = 10**9
+        fails_in_time(peer, "CUDA|cuda")
+# With no farewell, as a crash would. The status is zero, or torchrun would end the others before they notice.
+os._exit(0)

@@ -1,0 +1,95 @@
+"""`ShardedExperts` in four processes on this machine, and its peer transport with four ranks on the simulator."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from moe_reference import assert_rows_close, layer, loop_over_experts
+
+import warploom as wl
+from warploom.ops._peers import Peers, fields_for
+
+
+@pytest.fixture(scope="module")
+def outcomes(device, tmp_path_factory):
+    """Starts the processes once, for all cases. With `--device cuda` they share one GPU."""
+    folder, script = tmp_path_factory.mktemp("ranks"), Path(__file__).with_name("sharded_ranks.py")
+    path = os.pathsep.join([str(Path(wl.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    environment = {"PYTHONPATH": path.rstrip(os.pathsep), "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"}
+    environment |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", *loopback, script, device, folder]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(4)]
+
+
+CASES = ["two ranks", "four ranks", "gradients on two ranks", "gradients on four ranks", "fp8", "peers"]
+CASES += ["ranks that differ", "a rank that stalls", "a rank that dies"]
+
+
+@pytest.mark.parametrize("name", [*CASES, pytest.param("NCCL", marks=pytest.mark.gpu)])
+def test_processes(outcomes, name):
+    for rank, own in enumerate(outcomes):
+        assert own[name] == "passed", f"rank {rank}: {own[name]}"
+
+
+@pytest.mark.gpu
+def test_a_peer_that_dies_gives_the_others_an_error(outcomes):
+    assert [own["a peer that dies"] for own in outcomes[:3]] == ["passed"] * 3
+
+
+def connect(ranks, room, timeout=600):
+    fields = fields_for(ranks, room, 2, 136)
+    # All but the flags start as NaN, and as ids far out of range.
+    buffers = [torch.full((fields.end,), 0xFF, dtype=torch.uint8) for _ in range(ranks)]
+    for buffer in buffers:
+        buffer[: fields.expert] = 0
+    return [Peers(buffers, rank, room, 2, 136, timeout) for rank in range(ranks)]
+
+
+@pytest.mark.simulator
+def test_four_peers_on_the_simulator():
+    x, w_in, w_out, weight, expert = layer("cpu", experts=8)
+    expert[0], expert[1, 0] = 8, -(2**32)
+    calls = [(expert, [0, 18, 18, 23, 40]), (torch.full_like(expert, 5), [0, 2, 20, 38, 40])]
+
+    def rank(peers):
+        own = slice(2 * peers.rank, 2 * peers.rank + 2)
+        for ids, starts in calls:
+            tokens = slice(*starts[peers.rank : peers.rank + 2])
+            with wl.check():
+                yield peers(x[tokens], w_in[own], w_out[own], weight[tokens], ids[tokens])
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(list, map(rank, connect(4, room=18))))
+    for (ids, _), parts in zip(calls, zip(*results)):
+        assert_rows_close(torch.cat(parts), loop_over_experts(x, w_in, w_out, weight, ids))
+
+
+@pytest.mark.simulator
+def test_one_peer_gives_what_moe_gives():
+    arguments = layer("cpu")
+    assert torch.equal(connect(1, room=40)[0](*arguments), wl.ops.moe(*arguments))
+
+
+@pytest.mark.simulator
+def test_a_missing_peer_is_an_error():
+    with pytest.raises(wl.KernelFault, match="a rank did not answer within the timeout"):
+        connect(4, room=40, timeout=0.01)[0](*layer("cpu"))
+
+
+def test_bad_arguments_are_named(device):
+    _, w_in, w_out, *_ = layer(device)
+    for error, message, options in [
+        (ValueError, "`transport` is 'rdma'", {"transport": "rdma"}),
+        (ValueError, "`timeout` is 0", {"timeout": 0}),
+        (RuntimeError, "needs `torch.distributed.init_process_group`", {}),
+    ]:
+        with pytest.raises(error, match=message):
+            wl.ops.ShardedExperts(w_in, w_out, **options)
