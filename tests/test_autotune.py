@@ -152,11 +152,26 @@ def test_results_are_kept_on_disk_and_the_cache_may_be_damaged_or_unusable(devic
 
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
     assert [trials(), trials()] == [2, 0]
-    (entry,) = tmp_path.glob("tuning/*")
+    (entry,) = tmp_path.glob("tuning/1/*")
     entry.write_bytes(entry.read_bytes()[:-1] + b"\xff")
     assert [trials(), trials()] == [2, 0]
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(entry))
     assert [trials(), trials()] == [2, 2]
+
+
+def test_results_in_the_first_format_open_under_any_build(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
+    stored = "23364560ce27a2ab9c86ff53f08511f50202000000000000f83f000000000000f07f02000000000000d03f0000000000000040"
+    (tmp_path / "tuning/1").mkdir(parents=True)
+    (tmp_path / "tuning/1/f2193849bf5b7fcf6cbd85213c50e082").write_bytes(bytes.fromhex(stored))
+    assert wl._native.load_timings("a key") == [[1.5, float("inf")], [0.25, 2.0]]
+
+
+def test_a_stored_choice_that_no_longer_fits_is_tuned_again(device, chosen, monkeypatch):
+    monkeypatch.setattr(wl._native, "load_timings", lambda key: [[0.0], [1.0], [2.0]])
+    tuned = wl.autotune(blocks(16, 32, 64), key=["n"], do_bench=Stopwatch(chosen), cache_results=True)(advance)
+    tuned[grid](torch.ones(8, device=device), chosen, 8)
+    assert chosen.item() == 64
 
 
 def test_the_cache_key_covers_helpers_and_constants():

@@ -1,10 +1,13 @@
 //! Results on disk, in `WARPLOOM_CACHE_DIR`, which any number of processes may share.
 //!
-//! An entry appears whole or not at all. One that is damaged, or that another build of Warploom wrote, is a miss, and
-//! a folder that cannot be written costs only the time to compute things again. So nothing here returns an error.
+//! An entry appears whole or not at all. One that is damaged is a miss, and a folder that cannot be written costs only
+//! the time to compute things again. So nothing here returns an error.
+//!
+//! Compiled code belongs to the build that made it, and the oldest is evicted. Measurements last: every later release
+//! finds and reads them, so their digest and their encoding never change.
 
 use std::fmt::Debug;
-use std::hash::{BuildHasher, DefaultHasher, Hasher, RandomState};
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
@@ -12,6 +15,12 @@ use std::{env, fs};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use siphasher::sip128::SipHasher13;
+
+/// The bytes that one kind of a build's entries may take.
+const CAPACITY: u64 = 1 << 30;
+/// One save in so many looks for entries to evict.
+const SWEEP_EVERY: u128 = 256;
 
 /// The size and the date of the file that holds this code. Builds from source share a version number.
 static BUILD: OnceLock<Option<(u64, SystemTime)>> = OnceLock::new();
@@ -20,6 +29,7 @@ static BUILD: OnceLock<Option<(u64, SystemTime)>> = OnceLock::new();
 pub struct Entry {
     path: PathBuf,
     key: u128,
+    lasts: bool,
 }
 
 impl Entry {
@@ -28,8 +38,14 @@ impl Entry {
     /// There is no entry if there is no folder, or no way to tell this build from others.
     pub fn new(kind: &str, key: &dyn Debug) -> Option<Self> {
         let build = BUILD.get_or_init(|| identify(&env::current_exe().ok()?)).as_ref()?;
-        let key = digest(format!("{:?}", (env!("CARGO_PKG_VERSION"), build, key)).as_bytes());
-        Some(Self { path: folder()?.join(kind).join(format!("{key:032x}")), key })
+        let entry = Self::lasting(kind, &format!("{:?}", (env!("CARGO_PKG_VERSION"), build, key)))?;
+        Some(Self { lasts: false, ..entry })
+    }
+
+    /// An entry that all builds share, and that is never evicted. `kind` must include the version of its format.
+    pub fn lasting(kind: &str, key: &str) -> Option<Self> {
+        let key = digest(key.as_bytes());
+        Some(Self { path: folder()?.join(kind).join(format!("{key:032x}")), key, lasts: true })
     }
 
     pub fn load<T: DeserializeOwned>(&self) -> Option<T> {
@@ -47,6 +63,8 @@ impl Entry {
             .and_then(|()| fs::rename(&staged, &self.path));
         if written.is_err() {
             let _ = fs::remove_file(&staged);
+        } else if !self.lasts && self.key.is_multiple_of(SWEEP_EVERY) {
+            evict(folder, CAPACITY);
         }
     }
 
@@ -71,13 +89,47 @@ fn folder() -> Option<PathBuf> {
     variable("WARPLOOM_CACHE_DIR").or_else(|| Some(caches()?.join("warploom")))
 }
 
-/// The standard hasher may change between releases of Rust, but no entry outlives its build.
-fn digest(bytes: &[u8]) -> u128 {
-    let half = |salt: u8| {
-        let mut hasher = DefaultHasher::new();
-        hasher.write_u8(salt);
-        hasher.write(bytes);
-        u128::from(hasher.finish())
+/// Removes the oldest entries until the rest fit. Any other file in the folder is not ours to remove.
+fn evict(folder: &Path, capacity: u64) {
+    let describe = |file: fs::DirEntry| {
+        let (path, facts) = (file.path(), file.metadata().ok()?);
+        let name = path.file_stem()?.to_str()?;
+        let ours = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        ours.then_some((facts.modified().ok()?, facts.len(), path))
     };
-    half(0) << 64 | half(1)
+    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(describe).collect();
+    files.sort_unstable_by(|a, b| b.cmp(a));
+    let mut total = 0;
+    for (_, bytes, path) in files {
+        total += bytes;
+        if total > capacity {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn digest(bytes: &[u8]) -> u128 {
+    SipHasher13::new().hash(bytes).as_u128()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn eviction_keeps_the_newest_entries_and_every_other_file() {
+        let folder = env::temp_dir().join(format!("warploom-eviction-{}", std::process::id()));
+        fs::create_dir_all(&folder).unwrap();
+        let names = ["notes".to_owned(), format!("{:032x}", 3), format!("{:032x}", 1), format!("{:032x}", 2)];
+        for (age, name) in (0..).zip(&names) {
+            fs::write(folder.join(name), [0; 100]).unwrap();
+            let file = fs::File::options().write(true).open(folder.join(name)).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(age)).unwrap();
+        }
+        evict(&folder, 250);
+        assert_eq!(names.map(|name| folder.join(name).exists()), [true, false, true, true]);
+        fs::remove_dir_all(folder).unwrap();
+    }
 }

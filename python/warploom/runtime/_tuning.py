@@ -37,6 +37,11 @@ class Candidates:
                 return config, self._compile(*self._arguments(config))
         return self.configs[-1], self._compile(*self._arguments(self.configs[-1]))
 
+    def fits(self, config: Config) -> bool:
+        with contextlib.suppress(*DOES_NOT_FIT):
+            return self._compile(*self._arguments(config)) is not None
+        return False
+
     def compile_all(self) -> dict[Config, Any]:
         """The kernels that fit, each loaded on its device. Compiling and loading both release the interpreter."""
         from concurrent.futures import ThreadPoolExecutor

@@ -130,6 +130,9 @@ class Autotuner(KernelInterface[Any]):
         if len(configs) > 1 and (gpu is not None or self._do_bench is not None):
             record = _tuning.Record(self, key, configs, gpu)
             timings = record.load()
+            # What another release chose may not fit under this one.
+            if timings is not None and not candidates.fits(min(timings, key=timings.__getitem__)):
+                timings = None
             if timings is None and (kwargs.get("warmup") or _tuning.is_capturing(gpu)):
                 return best
             if timings is None:
