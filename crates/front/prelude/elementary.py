@@ -296,6 +296,19 @@ def _erf(x):
     return _copy_sign(tl.where(a >= 1, 1 - tail, hw.fma(a, near, a)), x)
 
 
+def _from_e4b15(code):
+    # With fp16's bias and one bit of exponent fewer, it is a piece of an fp16.
+    code = code.to(tl.uint16)
+    return ((code & 0x80) << 8 | (code & 0x7F) << 7).to(tl.float16, bitcast=True)
+
+
+def _to_e4b15(x):
+    # As in Triton, ties round away from zero, and all that is beyond 1.75 becomes that, NaN too.
+    half = x.to(tl.float16, "rtz") if x.dtype == tl.float32 else x.to(tl.float16)
+    bits = half.to(tl.uint16, bitcast=True).to(tl.int32)
+    return ((bits >> 8 & 0x80) | (tl.minimum(bits & 0x7FFF, 0x3F00) + 0x40) >> 7).to(tl.uint8)
+
+
 def _remainder(x, y, rounds=2):
     # What is left after a rounded quotient is exact, and each round gains another significand's worth of quotient.
     if x.dtype.primitive_bitwidth < 32:

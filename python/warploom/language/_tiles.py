@@ -33,6 +33,16 @@ def tuple(args: Any) -> Tile:
 
 
 @builtin
+def slice(start: Any, stop: Any, step: Any) -> Tile:
+    """What `start:stop:step` is in a subscript."""
+
+
+@builtin
+def constexpr_type(value: Any) -> Tile:
+    """The `.type` of a constant, and the class of such types for `isinstance`."""
+
+
+@builtin
 def to_tensor(x: Tile) -> Tile:
     """A number as a run-time scalar."""
 

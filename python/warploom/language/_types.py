@@ -224,8 +224,10 @@ float32 = dtype("fp32")
 float64 = dtype("fp64")
 pi32_t = pointer_type(int32)
 
-# Kernels may name and compare these, but no value has them.
+# Values of this one can only be converted.
 float8e4b15 = dtype("fp8e4b15")
+
+# Kernels may name and compare AMD's types, but no value has them.
 float8e4b8 = dtype("fp8e4b8")
 float8e5b16 = dtype("fp8e5b16")
 

@@ -84,6 +84,11 @@ impl Builder {
     pub fn elem(&self, arg: &Arg) -> Fallible<Elem> {
         match &arg.val {
             Val::Const(Constant::Type(tile)) => Ok(tile.elem),
+            Val::ConstantType(_, Some(dtype)) => Ok((*dtype).into()),
+            Val::Const(Constant::ForeignType("fp8e4b15")) => {
+                Err(Mistake::new(arg.span, "only `.to` can make a value of type fp8e4b15")
+                    .advise("keep its bytes as `tl.uint8`, and convert with `.to(..., bitcast=True)`"))
+            }
             Val::Const(Constant::ForeignType(name)) => {
                 Err(Mistake::new(arg.span, format!("no value can have the type {name}"))
                     .advise("the 8-bit floats of NVIDIA's GPUs are `tl.float8e4nv` and `tl.float8e5`"))

@@ -3,6 +3,7 @@
 use warploom_ir::{BinaryOp, DType, Elem, Op, Rounding, Tile, UnaryOp, Value};
 
 use super::{Native, native, unpack};
+use crate::Constant;
 use crate::error::{Fallible, Mistake};
 use crate::eval::{Arg, Builder, Val};
 use crate::syntax::Operator;
@@ -81,8 +82,20 @@ pub fn extreme(b: &mut Builder, [x, y, propagate_nan]: [&Arg; 3], greatest: bool
 
 fn cast(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     let [input, dtype, rounding, bitcast] = unpack(args);
-    let (x, to) = (b.tensor(input)?, b.elem(dtype)?);
-    if b.flag(bitcast)? {
+    let bitcast = b.flag(bitcast)?;
+    let to_e4b15 = dtype.val == Val::Const(Constant::ForeignType("fp8e4b15"));
+    let x = match input.val {
+        Val::E4b15(_) if to_e4b15 => return Ok(input.val.clone()),
+        Val::E4b15(bytes) if bitcast => bytes,
+        Val::E4b15(bytes) => b.expand("_from_e4b15", [bytes.into()])?.leaves()[0],
+        _ => b.tensor(input)?,
+    };
+    if to_e4b15 {
+        let bytes = if bitcast { x } else { b.expand("_to_e4b15", [x.into()])?.leaves()[0] };
+        return Ok(Val::E4b15(b.bitcast(bytes, DType::U8.into())?));
+    }
+    let to = b.elem(dtype)?;
+    if bitcast {
         return Ok(b.bitcast(x, to)?.into());
     }
     let from = b.function.elem(x);

@@ -13,6 +13,8 @@ use crate::syntax::Operator;
 
 pub static LANGUAGE: &[Native] = &[
     native("constexpr", "value", |_, args| Ok(args[0].val.clone())),
+    native("constexpr_type", "value", |b, args| b.constant(&args[0]).and_then(|_| b.constant_type(&args[0].val))),
+    native("slice", "start stop step", |_, args| Ok(Val::Slice(unpack(args).map(|arg| arg.val.clone()).into()))),
     native("static_assert", "cond msg?", static_assert),
     native("static_print", "*values sep? end? file? flush?", static_print),
     native("device_assert", "cond msg? mask?", |b, args| {

@@ -117,7 +117,10 @@ fn is_instance(b: &Builder, value: &Val, class: &Val, classes: &Arg) -> Fallible
         ("tensor_descriptor", Val::Window(window)) => matches!(window.kind, WindowKind::Descriptor { .. }),
         ("pointer_type", Val::Const(Constant::Type(tile))) => tile.is_scalar() && matches!(tile.elem, Elem::Ptr(_)),
         ("block_type", Val::Const(Constant::Type(tile))) => !tile.is_scalar(),
-        ("tensor", Val::Tile(_))
+        ("tensor", Val::Tile(_) | Val::E4b15(_))
+        | ("constexpr_type", Val::ConstantType(..))
+        | ("dtype", Val::ConstantType(_, Some(_)))
+        | ("slice", Val::Slice(_))
         | ("tuple" | "list", Val::Tuple(_) | Val::Named(..))
         | ("dtype", Val::Const(Constant::Type(_) | Constant::ForeignType(_)))
         | ("int", Val::Const(Constant::Int(_)))

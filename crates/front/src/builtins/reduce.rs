@@ -137,6 +137,7 @@ fn combine(b: &mut Builder, op: Op, inputs: &[Value], shape: &[u32], with: Combi
                 let message = format!("this function must return {}, not {}", b.describe(&wanted), b.describe(&result));
                 return Err(Mistake::new(function.span, message));
             }
+            drop_assertions(&mut b.insts);
             require_scalar_code(b, function, |b, inst| inst.results.iter().all(|&x| b.tile(x).is_scalar()))?;
             Ok(leaves)
         }
@@ -144,6 +145,12 @@ fn combine(b: &mut Builder, op: Op, inputs: &[Value], shape: &[u32], with: Combi
     let results: Vec<Value> = scalars.iter().map(|tile| b.function.new_value(Tile::new(tile.elem, shape))).collect();
     b.insts.push(Inst { op, results: results[..].into(), blocks: vec![Block { args, insts, yields }], span: b.span });
     Ok(results)
+}
+
+/// Threads also combine values whose result they discard, so an assertion there could fail for no fault of the data.
+fn drop_assertions(insts: &mut Vec<Inst>) {
+    insts.retain(|inst| !matches!(inst.op, Op::Assert { .. }));
+    insts.iter_mut().flat_map(|inst| &mut inst.blocks).for_each(|block| drop_assertions(&mut block.insts));
 }
 
 /// Checks that the block being built only computes, element by element, and that each instruction is `allowed`.

@@ -68,6 +68,16 @@ impl Builder {
             Val::Named(fields, _) => fields.iter().position(|field| field == name).map(|at| of.items()[at].clone()),
             // What a `constexpr` wraps.
             Val::Const(_) | Val::Tuple(_) if name == "value" => Some(of.clone()),
+            Val::ConstantType(of, _) if name == "value" => Some(Val::clone(of)),
+            Val::ConstantType(_, Some(dtype)) => type_attribute(&Tile::scalar(*dtype), name),
+            Val::Const(_) | Val::Tuple(_) if name == "type" && of.to_constant().is_some() => {
+                Some(self.constant_type(of)?)
+            }
+            Val::E4b15(bytes) => match name {
+                "dtype" => Constant::dtype_named("fp8e4b15").map(Val::Const),
+                "shape" | "numel" => type_attribute(self.tile(*bytes), name),
+                _ => method(tile_method(name).filter(|_| matches!(name, "to" | "cast"))),
+            },
             Val::Const(Constant::Type(tile)) => type_attribute(tile, name),
             Val::Const(Constant::ForeignType(own)) => foreign_attribute(own, name),
             Val::Tile(value) => {
@@ -86,7 +96,7 @@ impl Builder {
             Val::Const(Constant::Str(_)) => method(builtins::find(python::STRING, name)),
             // An integer argument that equals 1 is a constant, and must still do what the others do.
             Val::Const(constant) if of.is_number() => match name {
-                "dtype" | "type" => Some(Val::of(self.literal_type(constant)?)),
+                "dtype" => Some(Val::of(self.literal_type(constant)?)),
                 "shape" => Some(Val::Tuple([].into())),
                 _ => method(tile_method(name)),
             },

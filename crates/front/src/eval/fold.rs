@@ -94,7 +94,11 @@ impl Builder {
 
     pub fn misapplied(&self, what: &str, a: &Val, b: &Val) -> Mistake {
         let what = if what.contains(' ') { what.to_owned() } else { format!("`{what}`") };
-        let mistake = self.error(format!("{what} does not apply to {} and {}", self.describe(a), self.describe(b)));
+        let (left, right) = (self.describe(a), self.describe(b));
+        let mistake = self.error(match (a, b) {
+            (Val::Tile(_), Val::Tile(_)) => format!("{what} has invalid operands of types {left} and {right}"),
+            _ => format!("{what} does not apply to {left} and {right}"),
+        });
         if a.is_none() || b.is_none() { mistake.advise("guard it with `if ... is not None:`") } else { mistake }
     }
 
@@ -111,6 +115,10 @@ fn equal(a: &Val, b: &Val) -> bool {
         (Val::Tuple(a), Val::Tuple(b)) => a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| equal(a, b)),
         (Val::Const(Constant::Object(object)), other) | (other, Val::Const(Constant::Object(object))) => {
             other.to_constant().is_some_and(|other| object.equals(&other))
+        }
+        (Val::ConstantType(a, _), Val::ConstantType(b, _)) => equal(a, b),
+        (Val::ConstantType(_, Some(dtype)), other) | (other, Val::ConstantType(_, Some(dtype))) => {
+            *other == Val::of(*dtype)
         }
         _ if a.is_number() && b.is_number() => order(a, b) == Some(Some(Ordering::Equal)),
         _ => a == b,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use warploom_ir::{Elem, Op, Padding, PipeId, Role, Shape, Tile, Type, Value};
+use warploom_ir::{DType, Elem, Op, Padding, PipeId, Role, Shape, Tile, Type, Value};
 
 use super::Builder;
 use crate::error::Fallible;
@@ -34,6 +34,10 @@ pub enum Val {
     /// A method such as `dtype.is_int`, whose answer is known before it is called.
     Answer(Constant),
     Slice(Rc<[Val; 3]>),
+    /// The `tl.constexpr_type` of a constant. A number's also serves as the dtype that the number has on its own.
+    ConstantType(Rc<Val>, Option<DType>),
+    /// A tile of `tl.float8e4b15`, as its bytes. No instruction knows the type, so it can only be converted.
+    E4b15(Value),
 }
 
 /// A tensor descriptor or a block pointer: a tensor in memory that is accessed a block at a time.
@@ -115,6 +119,7 @@ impl Val {
             Self::Const(constant) => Some(constant.clone()),
             Self::Tuple(items) => items.iter().map(Self::to_constant).collect::<Option<_>>().map(Constant::Tuple),
             Self::Named(_, tuple) => tuple.to_constant(),
+            Self::ConstantType(_, dtype) => dtype.map(Constant::from),
             _ => None,
         }
     }
@@ -131,7 +136,7 @@ impl Val {
     /// The run-time values that it is made of, which is what a loop carries and a branch yields.
     pub fn leaves(&self) -> Vec<Value> {
         match self {
-            Self::Tile(value) => vec![*value],
+            Self::Tile(value) | Self::E4b15(value) => vec![*value],
             Self::Tuple(items) => items.iter().flat_map(Self::leaves).collect(),
             Self::Named(_, tuple) => tuple.leaves(),
             Self::Vector(vector) => vector.parts.clone(),
@@ -153,7 +158,7 @@ impl Val {
     fn weight(&self) -> usize {
         1 + match self {
             Self::Tuple(items) => items.iter().map(Self::weight).sum(),
-            Self::Named(_, tuple) => tuple.weight(),
+            Self::Named(_, inner) | Self::ConstantType(inner, _) => inner.weight(),
             Self::Slice(parts) => parts.iter().map(Self::weight).sum(),
             Self::Method(method) => method.1.weight(),
             _ => 0,
@@ -168,6 +173,11 @@ impl Builder {
             return Err(self.error(format!("this tuple has more than the limit of {} items", limits::TUPLE_ITEMS)));
         }
         Ok(Val::Tuple(items.into()))
+    }
+
+    pub fn constant_type(&self, of: &Val) -> Fallible<Val> {
+        let number = of.to_constant().filter(|_| of.is_number());
+        Ok(Val::ConstantType(Rc::new(of.clone()), number.map(|number| self.literal_type(&number)).transpose()?))
     }
 
     pub fn descriptor(
@@ -193,6 +203,7 @@ impl Builder {
         let mut take = |count: usize| leaves.split_off(..count).unwrap_or_default().to_vec();
         Ok(match template {
             Val::Tile(_) => Val::one_or_many(&take(1)),
+            Val::E4b15(_) => Val::E4b15(take(1)[0]),
             Val::Vector(vector) => Val::from_parts(vector.item, take(vector.parts.len())),
             Val::Array(array) => {
                 let mut new = Array { base: take(1)[0], ..Array::clone(array) };
@@ -223,7 +234,7 @@ impl Builder {
     /// Whether one variable can hold both: they differ only in the contents of their leaves.
     pub(super) fn same_type(&self, a: &Val, b: &Val) -> bool {
         match (a, b) {
-            (Val::Tile(a), Val::Tile(b)) => self.tile(*a) == self.tile(*b),
+            (Val::Tile(a), Val::Tile(b)) | (Val::E4b15(a), Val::E4b15(b)) => self.tile(*a) == self.tile(*b),
             (Val::Tuple(a), Val::Tuple(b)) => {
                 a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| self.same_type(a, b))
             }
@@ -272,6 +283,8 @@ impl Builder {
             Val::Turn => "a turn".to_owned(),
             Val::Method(_) | Val::Answer(_) => "a method".to_owned(),
             Val::Slice(_) => "a slice".to_owned(),
+            Val::ConstantType(of, _) => format!("the type of the constant {}", self.describe(of)),
+            Val::E4b15(bytes) => format!("fp8e4b15{:?}, which has only `.to`", self.shape(*bytes)),
         }
     }
 

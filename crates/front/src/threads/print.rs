@@ -44,7 +44,8 @@ fn print_tiles(b: &mut Builder, args: &Arg, hex: bool) -> Fallible<Val> {
         let (format, position) = (format!("pid (%d, %d, %d) {prefix}\n"), program[..2].to_vec());
         b.effect(Thread::PrintTile { format, position, value: program[2] }.into());
     }
-    let prefix = prefix.trim_end_matches(' ').trim_end_matches(':');
+    let prefix = format!(" {}", prefix.trim_end_matches(' ').trim_end_matches(':'));
+    let prefix = prefix.trim_end();
     for (operand, value) in values.iter().enumerate() {
         let tile = b.tensor(&Arg { val: value.clone(), span: args.span })?;
         let (shape, mut position, mut indices) = (b.shape(tile), program.to_vec(), Vec::new());
@@ -56,7 +57,7 @@ fn print_tiles(b: &mut Builder, args: &Arg, hex: bool) -> Fallible<Val> {
         }
         let label = if values.len() > 1 { format!("(operand {operand}) ") } else { String::new() };
         let (conversion, value) = natural(b, tile, hex, 'f')?;
-        let format = format!("pid (%d, %d, %d) idx ({}) {prefix}: {label}{conversion}\n", indices.join(", "));
+        let format = format!("pid (%d, %d, %d) idx ({}){prefix}: {label}{conversion}\n", indices.join(", "));
         b.effect(Thread::PrintTile { format, position, value }.into());
     }
     Ok(Val::NONE)
