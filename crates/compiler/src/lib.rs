@@ -12,6 +12,7 @@ mod kernel;
 mod options;
 mod passes;
 mod pipeline;
+mod tensor_memory;
 mod threads;
 mod unit;
 

@@ -73,6 +73,11 @@ impl Target {
         self == Self::HOPPER
     }
 
+    /// Whether `tcgen05.mma` is used.
+    pub fn has_tensor_memory(self) -> bool {
+        self == Self::BLACKWELL
+    }
+
     /// Whether TMA and `setmaxnreg` are used.
     pub(crate) fn has_tma(self) -> bool {
         self.specific

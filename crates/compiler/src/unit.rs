@@ -36,6 +36,8 @@ pub struct Unit {
     /// From `plan_threads`.
     pub threads: crate::ThreadFacts,
 
+    pub tensor: crate::tensor_memory::TensorPlan,
+
     pub strides: Strides,
     /// The layout of each tile that lives in registers. A tile with none is index arithmetic.
     pub layouts: FxHashMap<Value, Rc<RegisterLayout>>,
@@ -119,6 +121,12 @@ pub struct PipePlan {
     pub read_by_threads: bool,
     /// Whether each warp of the producer arrives when it has written. If not, announcing the TMA bytes is the arrival.
     pub published: bool,
+    /// Whether Blackwell's tensor cores fill a field, and so arrive too. From `await_tensor_cores`, as is the next.
+    pub committed: bool,
+    /// The commits that free a slot, beyond one arrival for each warp that pops it.
+    pub commits: u32,
+    /// Whether it feeds products of two blocks, so that the first block's barriers stand for both. From `pair_blocks`.
+    pub paired: bool,
     pub fields: Vec<FieldPlan>,
     /// Where its barriers are: see the methods.
     pub control: u32,
@@ -191,6 +199,7 @@ impl Unit {
             roles: FxHashMap::default(),
             pipes: Vec::new(),
             threads: Default::default(),
+            tensor: Default::default(),
             strides: Strides::default(),
             layouts: FxHashMap::default(),
             staged: 0,

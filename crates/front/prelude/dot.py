@@ -66,8 +66,37 @@ def dot_scaled(
     tl.static_assert(out_dtype == tl.float32, f"`dot_scaled` gives fp32, not {out_dtype}")
     dtype = tl.float16 if "fp16" in (lhs_format, rhs_format) else tl.bfloat16
     a = _unscale(lhs, lhs_scale, lhs_format, lhs_k_pack, dtype, fast_math)
-    b = _unscale(rhs.T, rhs_scale, rhs_format, rhs_k_pack, dtype, fast_math)
-    return tl.dot(a, b.T, acc)
+    b = _unscale(rhs.T, rhs_scale, rhs_format, rhs_k_pack, dtype, fast_math).T
+    if tl.target_info.cuda_capability_geq(10) and len(a.shape) == 2 and (lhs_scale is not None or rhs_scale is not None):
+        # Blackwell's tensor cores scale two operands of fp8, or two of fp4. fp8 holds every fp4 value.
+        if lhs_format in ("e2m1", "e4m3", "e5m2") and rhs_format in ("e2m1", "e4m3", "e5m2"):
+            packed: tl.constexpr = lhs_format == "e2m1" and rhs_format == "e2m1" and lhs_k_pack and rhs_k_pack
+            left, right = _scales(lhs_scale, rhs_scale, a.shape[0]), _scales(rhs_scale, lhs_scale, b.shape[1])
+            if left.dtype in (tl.uint8, tl.float8e4nv):
+                a = hw.decoded(a, _codes(lhs, lhs_format, lhs_k_pack, packed), left)
+                b = hw.decoded(b, _codes(rhs.T, rhs_format, rhs_k_pack, packed).T, right)
+    return tl.dot(a, b, acc)
+
+
+def _codes(x, format, packed_along_k, stays_packed):
+    if format != "e2m1":
+        codes = x.to(tl.float8e4nv if format == "e4m3" else tl.float8e5, bitcast=True)
+    elif stays_packed:
+        codes = x.to(tl.uint8)
+    else:
+        codes = (_unpack_e2m1(x) if packed_along_k else _unpack_e2m1(x.T).T).to(tl.float8e4nv)
+    return codes
+
+
+def _scales(own, other, rows):
+    # An operand without scales gets ones, in groups like the other's.
+    if own is not None:
+        scales = own if own.dtype.is_floating() else own.to(tl.uint8)
+    elif other.dtype.is_floating():
+        scales = tl.full((rows, other.shape[-1]), 1.0, other.dtype)
+    else:
+        scales = tl.full((rows, other.shape[-1]), 127, tl.uint8)
+    return scales
 
 
 def _unscale(x, scale, format, packed_along_k, dtype, fast_math):

@@ -163,6 +163,11 @@ impl Function {
         Value(self.types.len() as u32 - 1)
     }
 
+    /// Changes a value's type. The caller sees to it that its definition and its uses agree.
+    pub fn retype(&mut self, value: Value, ty: impl Into<Type>) {
+        self.types[value.index()] = ty.into();
+    }
+
     pub fn value_count(&self) -> usize {
         self.types.len()
     }

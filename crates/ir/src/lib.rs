@@ -10,6 +10,7 @@ mod machine;
 mod op;
 mod print;
 mod source;
+pub mod tensor;
 pub mod thread;
 mod types;
 mod verify;

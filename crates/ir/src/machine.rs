@@ -34,7 +34,7 @@ pub enum Machine {
         field: usize,
         slot: Value,
     },
-    /// Another view of the same memory, starting `offset` bytes on.
+    /// Another view of the same memory, starting `offset` bytes on, or in tensor memory that many columns.
     View {
         of: Value,
         offset: u32,
@@ -109,6 +109,8 @@ pub enum Machine {
         reads: Vec<Value>,
     },
 
+    Tensor(crate::tensor::Tensor),
+
     /// Starts the life of a pipe that one role both pushes to and pops from. Its memory may have held other things.
     Borrow {
         pipe: PipeId,
@@ -177,8 +179,9 @@ pub enum Transfer {
 }
 
 macro_rules! visit_operands {
-    ($op:expr, $visit:ident) => {
+    ($op:expr, $visit:ident, $nested:ident) => {
         match $op {
+            Machine::Tensor(tensor) => tensor.$nested($visit),
             Machine::Alloc | Machine::AwaitStores { .. } | Machine::WarpBarrier | Machine::ProxyFence { .. } => {}
             Machine::Close { .. } | Machine::Receive { .. } | Machine::Poll { .. } | Machine::LeaveTurns => {}
             Machine::Convert { x } | Machine::Piece { x, .. } | Machine::View { of: x, .. } => $visit(x),
@@ -210,10 +213,10 @@ macro_rules! visit_operands {
 
 impl Machine {
     pub(crate) fn each_operand(&self, mut visit: impl FnMut(&Value)) {
-        visit_operands!(self, visit)
+        visit_operands!(self, visit, each_operand)
     }
 
     pub(crate) fn each_operand_mut(&mut self, mut visit: impl FnMut(&mut Value)) {
-        visit_operands!(self, visit)
+        visit_operands!(self, visit, each_operand_mut)
     }
 }

@@ -122,6 +122,14 @@ pub enum Op {
         precision: Precision,
     },
 
+    /// The value `x`, an operand of a dot, and what it was decoded from. `codes` are fp8, or two e2m1 values along K to
+    /// a `uint8`. `scales` are e4m3, or bare exponents as `uint8`, with a row for each row of A or column of B.
+    Decoded {
+        x: Value,
+        codes: Value,
+        scales: Value,
+    },
+
     /// Elements that the mask excludes touch no memory and are `other`, or zero. Bools go through `int8` pointers.
     Load {
         ptr: Value,
@@ -441,6 +449,7 @@ macro_rules! visit_operands {
             Op::Select { cond: a, a: b, b: c } | Op::Fma { a, b, c } | Op::Dot { a, b, acc: c, .. } => {
                 [a, b, c].into_iter().for_each(visit)
             }
+            Op::Decoded { x, codes, scales } => [x, codes, scales].into_iter().for_each(visit),
             Op::InlineAsm { args: inputs, .. } | Op::Reduce { inputs, .. } | Op::Scan { inputs, .. } => {
                 inputs.into_iter().for_each(visit)
             }
@@ -505,7 +514,7 @@ impl Op {
             Op::Thread(thread) => thread.is_pure(),
             Op::Const(_) | Op::Arange { .. } | Op::Broadcast { .. } | Op::Reshape { .. } | Op::Permute { .. } => true,
             Op::Join { .. } | Op::Part { .. } | Op::Gather { .. } | Op::Reduce { .. } | Op::Scan { .. } => true,
-            Op::Dot { .. } | Op::MakeDesc { .. } => true,
+            Op::Dot { .. } | Op::Decoded { .. } | Op::MakeDesc { .. } => true,
             _ => self.is_elementwise(),
         }
     }

@@ -164,13 +164,15 @@ pub enum Type {
     Desc(Tile),
     /// A view of shared memory. Only the compiler makes these.
     Shared(Tile),
+    /// A view of tensor memory, likewise.
+    Tensor(Tile),
 }
 
 impl Type {
     /// The tile that the value is, moves or views.
     pub fn tile(&self) -> &Tile {
         match self {
-            Self::Tile(tile) | Self::Desc(tile) | Self::Shared(tile) => tile,
+            Self::Tile(tile) | Self::Desc(tile) | Self::Shared(tile) | Self::Tensor(tile) => tile,
         }
     }
 }
@@ -214,6 +216,7 @@ impl fmt::Display for Type {
             Self::Tile(tile) => write!(f, "{tile}"),
             Self::Desc(tile) => write!(f, "descriptor<{tile}>"),
             Self::Shared(tile) => write!(f, "shared<{tile}>"),
+            Self::Tensor(tile) => write!(f, "tensor<{tile}>"),
         }
     }
 }

@@ -208,6 +208,9 @@ impl Verifier<'_> {
                     && differ_only_along(f.shape(*x), &out.shape, *axis)
             }
             Op::Dot { a, b, acc, .. } => like_result(&[*acc]) && multiplies(f.tile(*a), f.tile(*b), out),
+            Op::Decoded { x, codes, scales } => {
+                like_result(&[*x]) && [x, codes, scales].iter().all(|&&tile| f.shape(tile).len() == 2)
+            }
             Op::Load { ptr, mask, other, .. } => {
                 return self.access(*ptr, &[&[result], other.as_slice()].concat(), *mask);
             }
@@ -283,7 +286,13 @@ impl Verifier<'_> {
         let holds = match (machine, results) {
             (Machine::Convert { x }, [result]) => f.ty(*x) == f.ty(*result),
             (Machine::Alloc | Machine::Field { .. }, [result]) => shared(*result),
-            (Machine::View { of, .. }, [result]) => shared(*of) && shared(*result),
+            (Machine::View { of, .. }, [result]) => {
+                matches!(
+                    (f.ty(*of), f.ty(*result)),
+                    (Type::Shared(_), Type::Shared(_)) | (Type::Tensor(_), Type::Tensor(_))
+                )
+            }
+            (Machine::Tensor(tensor), _) => tensor.is_valid(f, results),
             (Machine::SharedLoad { from: view }, [value]) | (Machine::SharedStore { to: view, value }, []) => {
                 shared(*view) && !shared(*value) && f.tile(*view) == f.tile(*value)
             }

@@ -1,4 +1,4 @@
-//! The algebra of tile layouts, in registers and in shared memory.
+//! The algebra of tile layouts, in registers, shared memory and tensor memory.
 //!
 //! Take a 4 x 6 tile. Write an element's row-major index in digits: the column, 6 = 2 x 3, is a bit and a ternary
 //! digit, and the row is two more bits. Those four digits are the tile's *places*. Write a thread's index, a
@@ -23,6 +23,7 @@ mod register;
 mod shared;
 mod space;
 mod tensor_core;
+mod tensor_memory;
 mod tma;
 
 pub use access::{Access, AccessKind, Step, Term};
@@ -32,4 +33,5 @@ pub use register::{LANE_DIGITS, RegisterLayout};
 pub use shared::SharedLayout;
 pub use space::{Relation, Space};
 pub use tensor_core::{MatrixDescriptor, Operand, Product};
+pub use tensor_memory::{TensorLayout, Transfers};
 pub use tma::Boxes;

@@ -1,7 +1,7 @@
 //! Which instructions compute a dot.
 
-use warploom_ir::{DType, Precision, Value};
-use warploom_layout::Product;
+use warploom_ir::{DType, Inst, Op, Precision, Value};
+use warploom_layout::{Product, TensorLayout};
 
 use crate::unit::Unit;
 
@@ -21,4 +21,18 @@ pub fn product_of(unit: &Unit, a: Value, result: Value, precision: Precision, wa
         [m, n] if m.is_multiple_of(64) && n.is_multiple_of(8) && warpgroups => Product::Warpgroup,
         _ => Product::Warp,
     }
+}
+
+/// Whether `tcgen05.mma` can make this product. `place_accumulators` decides whether it does.
+pub fn fits_tensor_memory(unit: &Unit, a: Value, result: Value, precision: Precision) -> bool {
+    unit.options.target.has_tensor_memory()
+        && product_of(unit, a, result, precision, 1) != Product::Thread
+        && TensorLayout::accumulator(unit.f.shape(result)).is_some()
+}
+
+/// Whether the product runs by itself, while the warps that started it do something else.
+pub fn runs_by_itself(unit: &Unit, dot: &Inst, warps: u32) -> bool {
+    let Op::Dot { a, precision, .. } = dot.op else { return false };
+    product_of(unit, a, dot.results[0], precision, warps) == Product::Warpgroup
+        || (fits_tensor_memory(unit, a, dot.results[0], precision) && warps.is_multiple_of(4))
 }

@@ -21,6 +21,8 @@ mod prune;
 mod reduce;
 mod roles;
 mod shared;
+mod tcgen05;
+mod tensor_memory;
 mod thread;
 mod tiles;
 mod tma;
@@ -244,7 +246,7 @@ impl<'a> Emitter<'a> {
             Op::Machine(machine) => self.machine(inst, machine)?,
             Op::Join { .. } | Op::Gather { .. } | Op::Reduce { .. } | Op::AllGather { .. } => unlowered(inst)?,
             Op::MakeDesc { .. } | Op::DescLoad { .. } | Op::DescStore { .. } => unlowered(inst)?,
-            Op::Push { .. } | Op::Pop { .. } => unlowered(inst)?,
+            Op::Push { .. } | Op::Pop { .. } | Op::Decoded { .. } => unlowered(inst)?,
             op => self.expression(op, result()),
         }
         Ok(())
@@ -277,6 +279,7 @@ impl<'a> Emitter<'a> {
             Machine::AwaitStores { newer, landed } => self.code.push(ptx::Tma::Wait { pending: newer, read: !landed }),
             Machine::Wgmma { a, b, acc } => self.wgmma(result(), a, b, acc),
             Machine::AwaitDots { newer, .. } => self.code.push(ptx::Matrix::WgmmaWait { pending: newer }),
+            Machine::Tensor(ref op) => self.tensor(inst, op),
             Machine::Claim { pipe, to } => self.claim(pipe, to, result()),
             Machine::Expect { pipe, slot, bytes } => self.expect(pipe, slot, bytes),
             Machine::Publish { slot, .. } => self.publish(slot),

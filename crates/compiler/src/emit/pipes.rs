@@ -129,12 +129,24 @@ impl Emitter<'_> {
         self.define(result, [slot]);
     }
 
+    /// Waits as the next claim will, and leaves the slot to it.
+    pub(super) fn reserve(&mut self, pipe: PipeId, result: Value) {
+        let (plan, own) = (&self.unit.pipes[pipe.0], self.team.pushing[&pipe].own);
+        let slot = own.index(&mut self.code);
+        let empty = self.indexed(plan.empty().start, slot, 8);
+        self.wait(empty, own.phase, plan.across_cluster(Sem::Acquire));
+        self.define(result, [slot]);
+    }
+
     pub(super) fn expect(&mut self, pipe: PipeId, slot: Value, bytes: u32) {
-        let op = match self.unit.pipes[pipe.0].published {
+        let plan = &self.unit.pipes[pipe.0];
+        let (bytes, counts) = if plan.paired { (2 * bytes, self.leads_pair()) } else { (bytes, Val::TRUE) };
+        let guard = self.code.both(self.team.leader, counts);
+        let op = match plan.published {
             true => MbarrierOp::ExpectTx { bytes: bytes.into() },
             false => MbarrierOp::ArriveExpectTx { state: None, bytes: bytes.into() },
         };
-        self.mbarrier(self.team.leader, self.team.claimed[&slot], op);
+        self.mbarrier(guard, self.team.claimed[&slot], op);
     }
 
     pub(super) fn publish(&mut self, slot: Value) {
@@ -161,7 +173,14 @@ impl Emitter<'_> {
     pub(super) fn receive(&mut self, pipe: PipeId, result: Value) {
         let (plan, own, (_, entry)) = (&self.unit.pipes[pipe.0], self.team.popping[&pipe], self.next_entry(pipe));
         let full = self.indexed(plan.full().start, entry, 8);
-        self.wait(full, own.phase, None);
+        if plan.paired {
+            let (leads, skipped) = (self.leads_pair(), self.code.label());
+            self.branch_unless(leads, skipped);
+            self.scoped(false, |this| this.wait(full, own.phase, None));
+            self.code.place(skipped);
+        } else {
+            self.wait(full, own.phase, None);
+        }
         own.advance(&mut self.code, Val::TRUE);
         let mut slot = entry;
         if plan.directed {

@@ -9,6 +9,7 @@ use warploom_ptx::{
 use super::Emitter;
 use super::code::Code;
 use super::pipes::{Cursor, Position};
+use super::tcgen05::{Products, ticket_barriers};
 use super::val::Val;
 use crate::error::Result;
 use crate::unit::{RolePlan, Unit};
@@ -34,6 +35,7 @@ pub struct Team {
     /// The phase of each of the team's own loads, and of its turn.
     pub tickets: Vec<Reg>,
     turn: Option<Reg>,
+    pub products: Products,
 }
 
 impl Team {
@@ -66,8 +68,22 @@ impl Team {
             let phase = code.bits(phase, DType::U32);
             code.variable(RegClass::B32, phase)
         });
-        let (pushing, popping, claimed) = Default::default();
-        Self { warps: plan.warps, plan, copy, thread, warp, elected, leader, pushing, popping, claimed, tickets, turn }
+        let (pushing, popping, claimed, products) = Default::default();
+        Self {
+            warps: plan.warps,
+            plan,
+            copy,
+            thread,
+            warp,
+            elected,
+            leader,
+            pushing,
+            popping,
+            claimed,
+            tickets,
+            turn,
+            products,
+        }
     }
 }
 
@@ -80,14 +96,16 @@ impl<'a> Emitter<'a> {
     /// Sets up the mbarriers, and makes that visible to TMA and to every thread that will use them.
     pub(super) fn prologue(&mut self) {
         let unit = self.unit;
-        let mut barriers: Vec<(std::ops::Range<u32>, u32)> = Vec::new();
+        let mut barriers: Vec<(std::ops::Range<u32>, u32)> = ticket_barriers(unit).collect();
         let mut words: Vec<(u32, i32)> = Vec::new();
         for plan in &unit.pipes {
             let Some(producer) = plan.producer else { continue };
             let readers = plan.consumers.iter().map(|role| &unit.roles[role]);
             let readers: u32 = readers.map(|role| role.warps * if plan.directed { 1 } else { role.copies }).sum();
-            barriers.push((plan.empty(), readers * if plan.multicast { unit.options.cluster } else { 1 }));
-            barriers.push((plan.full(), if plan.published { unit.roles[&producer].warps } else { 1 }));
+            let blocks = if plan.multicast && !plan.paired { unit.options.cluster } else { 1 };
+            barriers.push((plan.empty(), (readers + plan.commits) * blocks));
+            let writers = if plan.published { unit.roles[&producer].warps } else { 1 };
+            barriers.push((plan.full(), writers + u32::from(plan.committed)));
             words.extend(plan.ends().step_by(4).filter(|_| plan.closes).map(|word| (word, -1)));
         }
         for role in unit.roles.values().chain([&self.team.plan]) {
@@ -112,6 +130,7 @@ impl<'a> Emitter<'a> {
         for (offset, word) in words {
             self.write_word(self.shared.offset(DType::U32, offset), Val::constant(word.into()), Space::Shared.into());
         }
+        self.allocate_columns();
         if !barriers.is_empty() {
             if !self.maps.is_empty() {
                 self.code.push(Barrier::FenceProxyAsync { space: Space::Shared });
@@ -123,11 +142,13 @@ impl<'a> Emitter<'a> {
             }
             self.barrier();
         }
+        self.open_products(None);
     }
 
     /// No block may end while another can still arrive on its barriers.
     pub(super) fn epilogue(&mut self) {
-        if self.spans_cluster() {
+        self.free_columns();
+        if self.spans_cluster() && !self.unit.tensor.paired {
             self.cluster_barrier(true);
         }
     }
@@ -211,6 +232,7 @@ impl<'a> Emitter<'a> {
         let outer = std::mem::replace(&mut self.team, team);
         self.define(block.args[0], [copy]);
         self.open_pipes(block.args[0]);
+        self.open_products(Some(block.args[0]));
         self.block(block, false)?;
         self.team = outer;
         Ok(())

@@ -2,7 +2,7 @@
 
 use warploom_ir::{AtomicOp, CompareOp, DType, Transfer, Value};
 use warploom_layout::Boxes;
-use warploom_ptx::{Address, Convert, MbarrierOp, Operand, RegClass, Space, Special, Tma};
+use warploom_ptx::{Address, Convert, CtaGroup, MbarrierOp, Operand, RegClass, Space, Special, Tma};
 
 use super::Emitter;
 use super::code::Pure;
@@ -36,7 +36,9 @@ impl Emitter<'_> {
     }
 
     pub(super) fn tma_load(&mut self, map: usize, offsets: &[Value], to: Value, transfer: &Transfer, multicast: bool) {
+        let paired = matches!(*transfer, Transfer::Slot { pipe, .. } if self.unit.pipes[pipe.0].paired);
         let barrier = match *transfer {
+            Transfer::Slot { slot, .. } if paired => self.in_block(self.team.claimed[&slot], 0).into(),
             Transfer::Slot { slot, .. } => self.team.claimed[&slot],
             Transfer::Own(ticket) => {
                 let (barrier, bytes) = (self.ticket(ticket), self.f.tile(to).bytes().into());
@@ -54,7 +56,7 @@ impl Emitter<'_> {
                 (guard, blocks) =
                     (self.code.both(guard, mine), Some(self.code.mov(RegClass::B16, (1 << shares) - 1).into()));
             }
-            let group = warploom_ptx::CtaGroup::One;
+            let group = if paired { CtaGroup::Two } else { CtaGroup::One };
             self.code.guarded(guard, Tma::Load { group, dst, map, coords, mbar, multicast: blocks, policy: None });
         }
     }

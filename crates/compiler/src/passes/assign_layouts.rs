@@ -77,7 +77,7 @@ struct Dot {
 
 #[derive(Default)]
 struct Graph {
-    /// The results of thread-level code, where each thread holds its own element.
+    /// The tiles of thread-level code and of tensor memory, where hardware says which thread holds each element.
     by_thread: Vec<(Value, RegisterLayout)>,
     index: FxHashSet<Value>,
     /// Every tile of data, with the warps that hold it.
@@ -157,6 +157,9 @@ impl Graph {
                 let places = (0..u32::BITS).map(|digit| 1 << digit);
                 let by_thread = |&tile: &Value| (tile, RegisterLayout::new(unit.space(tile), warps, places.clone()));
                 self.by_thread.extend(inst.results.iter().map(by_thread));
+            }
+            Op::Machine(Machine::Tensor(_)) => {
+                self.by_thread.extend(unit.tensor.moved(inst).map(|(tile, view)| (tile, view.in_registers(warps))));
             }
             Op::Gather { indices, .. } => self.alike(unit, result(), [*indices]),
             Op::Dot { a, b, acc, precision } => {

@@ -8,6 +8,7 @@
 //! carries the spent slot too, and releases it one trip behind.
 
 use rustc_hash::FxHashMap;
+use warploom_ir::tensor::Tensor;
 use warploom_ir::{Block, DType, Inst, Machine, Op, PipeId, Span, Type, Value};
 
 use super::build::Build;
@@ -107,6 +108,7 @@ impl Awaiter<'_> {
     fn slot_of(&self, view: Value) -> Option<Value> {
         match self.definitions.get(self.definitions.buffer(view)) {
             Some(Op::Machine(Machine::Field { slot, .. })) => Some(*slot),
+            Some(Op::Machine(Machine::Tensor(Tensor::Slot { slot, .. }))) => Some(*slot),
             _ => None,
         }
     }

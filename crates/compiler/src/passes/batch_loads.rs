@@ -20,7 +20,8 @@ const OVERHEAD: u32 = 32;
 
 pub fn run(unit: &mut Unit) -> Result {
     // Accumulators leave no registers to spare, and a product's operands come through pipes.
-    let multiplies = |inst: &Inst| matches!(inst.op, Op::Dot { .. } | Op::Machine(Machine::Wgmma { .. }));
+    let multiplies =
+        |inst: &Inst| matches!(inst.op, Op::Dot { .. } | Op::Machine(Machine::Wgmma { .. } | Machine::Tensor(_)));
     if !unit.f.thread_level && !unit.f.body.any(&multiplies) {
         unit.with_body(|unit, body| visit(unit, body, FxHashSet::default()));
     }

@@ -7,6 +7,7 @@
 //! Slots are claimed and received here. `await_dots` releases them, since it knows when their readers finish.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use warploom_ir::tensor::Tensor;
 use warploom_ir::{Block, DType, Inst, LoopKind, Machine, Op, PipeId, Span, Tile, Transfer, Type, Value};
 use warploom_layout::{Boxes, MatrixDescriptor, Operand, Product, SharedLayout, Space};
 
@@ -28,6 +29,7 @@ pub fn run(unit: &mut Unit) -> Result {
             sunk: FxHashSet::default(),
             views: FxHashMap::default(),
             fields: FxHashMap::default(),
+            slots: FxHashMap::default(),
             role: None,
         };
         lowering.find_overwritten(body);
@@ -50,6 +52,8 @@ struct Lowering<'a> {
     views: FxHashMap<Value, Value>,
     /// The field that a view is part of.
     fields: FxHashMap<Value, (PipeId, usize)>,
+    /// The slot that each popped value comes from.
+    slots: FxHashMap<Value, Value>,
     role: Option<Value>,
 }
 
@@ -204,6 +208,7 @@ impl Lowering<'_> {
                     self.multiply_in_place(b, Operand::B, columns);
                 }
             }
+            Op::Machine(Machine::Tensor(op)) => self.tensor(op),
             Op::Loop { kind: LoopKind::Pipe(pipe), .. } => {
                 let pipe = *pipe;
                 self.until_end(&mut inst, pipe, &mut out.insts);
@@ -274,6 +279,25 @@ impl Lowering<'_> {
         }
     }
 
+    fn tensor(&mut self, op: &mut Tensor) {
+        match op {
+            Tensor::Slot { slot, .. } => *slot = self.slots.get(slot).copied().unwrap_or(*slot),
+            Tensor::Mma { a, b, to, .. } => {
+                let [rows, columns] = self.unit.tensor.extents(&self.unit.f, *to);
+                self.multiply_in_place(a, Operand::A, rows);
+                self.multiply_in_place(b, Operand::B, columns);
+            }
+            Tensor::Copy { to, from } => {
+                let copies = |view: &Value| self.unit.tensor.views[to].copies(&self.unit.views[view]).is_some();
+                if let Some(view) = self.views.get(from).copied().filter(copies) {
+                    self.read_asynchronously(view);
+                    *from = view;
+                }
+            }
+            _ => {}
+        }
+    }
+
     fn tma_load(&mut self, load: &Inst, to: Value, transfer: Transfer, out: &mut Vec<Inst>) {
         let Op::DescLoad { desc, offsets, multicast } = &load.op else { return };
         let (layout, cluster) = (&self.unit.views[&to], self.unit.options.cluster);
@@ -340,6 +364,7 @@ impl Lowering<'_> {
         for (field, &value) in values.iter().enumerate() {
             let view = self.field(pipe, field, slot, span, out);
             self.name(value, view, span, out);
+            self.slots.insert(value, slot);
         }
     }
 

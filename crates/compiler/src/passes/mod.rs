@@ -3,6 +3,7 @@
 pub mod allocate_shared;
 pub mod assign_layouts;
 pub mod await_dots;
+pub mod await_tensor_cores;
 pub mod batch_loads;
 pub mod budget_registers;
 pub mod copy_asynchronously;
@@ -11,7 +12,9 @@ pub mod lift_addresses;
 pub mod lower_descriptors;
 pub mod lower_pipes;
 pub mod lower_tiles;
+pub mod pair_blocks;
 pub mod pipeline_loops;
+pub mod place_accumulators;
 pub mod place_arrays;
 pub mod place_barriers;
 pub mod plan_roles;
@@ -19,6 +22,7 @@ pub mod plan_threads;
 pub mod rebase_carried_indices;
 pub mod remove_dead_code;
 pub mod simplify;
+pub mod split_epilogues;
 pub mod unroll_threads;
 pub mod widen_dots;
 

@@ -106,6 +106,7 @@ fn has_effect(inst: &Inst) -> bool {
         Op::Thread(op) => op.has_effect(),
         Op::Loop { kind, .. } => matches!(kind, LoopKind::While | LoopKind::Pipe(_)),
         Op::If { .. } | Op::DescLoad { .. } | Op::Special(_) => false,
+        Op::Machine(Machine::Tensor(op)) => op.has_effect(),
         Op::Machine(machine) => !matches!(
             machine,
             Machine::Convert { .. }

@@ -1,4 +1,5 @@
 //! Gives a dot of fp8 operands the same ones in fp16, on targets whose tensor cores lack fp8. That is exact.
+//! Where they lack block scales, a dot keeps its decoded operands.
 
 use warploom_ir::{Block, DType, Function, Op};
 
@@ -7,6 +8,9 @@ use crate::error::Result;
 use crate::unit::Unit;
 
 pub fn run(unit: &mut Unit) -> Result {
+    if !unit.options.target.has_tensor_memory() {
+        super::place_accumulators::forget_codes(&mut unit.f.body);
+    }
     if !unit.options.target.has_fp8() {
         unit.with_body(|unit, body| block(&mut unit.f, body));
     }

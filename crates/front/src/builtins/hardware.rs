@@ -58,6 +58,10 @@ pub static BARE: &[Native] = &[
             dtype.is_int() && dtype.bits() >= 32
         })
     }),
+    native("decoded", "x codes scales", |b, args| {
+        let (x, codes, scales) = (b.tensor(&args[0])?, b.tensor(&args[1])?, b.tensor(&args[2])?);
+        Ok(b.emit_like(Op::Decoded { x, codes, scales }, x).into())
+    }),
     // In these two, constants take the type of `x` and so keep all their digits.
     native("fma", "x y z", |b, args| {
         let x = b.tensor(&args[0])?;

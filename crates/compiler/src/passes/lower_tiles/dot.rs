@@ -37,7 +37,7 @@ impl Lowering<'_> {
     }
 
     /// Writes an operand to shared memory. One of 16 bits may keep the contiguous axis that it has in registers.
-    fn share(&mut self, value: Value, operand: Operand) -> Value {
+    pub(super) fn share(&mut self, value: Value, operand: Operand) -> Value {
         let value = self.in_registers(value);
         let elem_bytes = self.unit.elem_bytes(value);
         let (kept, k) = operand.axes(2);

@@ -9,6 +9,7 @@ mod dot;
 mod reduce;
 mod scan;
 mod store;
+mod tensor;
 #[cfg(test)]
 mod tests;
 
@@ -123,6 +124,7 @@ impl Lowering<'_> {
             }
             (Op::Broadcast { .. } | Op::Reshape { .. } | Op::Permute { .. }, Some(layout))
             | (Op::Part { .. } | Op::Join { .. }, Some(layout)) => self.reshape(&mut inst, &layout),
+            (Op::Machine(Machine::Tensor(op)), _) => self.tensor(op),
             (Op::Machine(_), _) | (_, None) => {}
             (op, Some(layout)) => {
                 op.each_operand_mut(|operand| *operand = self.coerce(*operand, &layout));

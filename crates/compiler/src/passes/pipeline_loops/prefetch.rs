@@ -11,12 +11,11 @@
 //! The kernel's body becomes its one role, and each pipe has its memory only while its loop runs.
 
 use warploom_ir::{BinaryOp, Block, CompareOp, DType, Inst, LoopKind, Machine, Op, PipeId, Schedule, Span, Value};
-use warploom_layout::Product;
 
 use super::boxes::Pusher;
 use super::select::Slice;
 use super::{Slices, install, new_pipe, pop_instead, slice_of};
-use crate::analysis::product_of;
+use crate::analysis::runs_by_itself;
 use crate::passes::build::{Build, Renamer};
 use crate::unit::Unit;
 
@@ -65,15 +64,9 @@ fn pipeline(pusher: &mut Pusher, mut inst: Inst, slice: &Slice, out: &mut Vec<In
     let mut fetching = Vec::new();
     body.yields.extend(fetch.append(pusher, &state, out, &mut fetching));
     pop_instead(body, slice, pipe);
-    // A warpgroup's product runs by itself, so fetching is free once it has started.
-    let unit = &*pusher.unit;
-    let runs_by_itself = |inst: &Inst| match inst.op {
-        Op::Dot { a, precision, .. } => {
-            product_of(unit, a, inst.results[0], precision, unit.options.num_warps) == Product::Warpgroup
-        }
-        _ => false,
-    };
-    let position = body.insts.iter().position(runs_by_itself).unwrap_or(0) + 1;
+    // Fetching is free once such a product has started.
+    let starts = |inst: &Inst| runs_by_itself(pusher.unit, inst, pusher.unit.options.num_warps);
+    let position = body.insts.iter().position(starts).unwrap_or(0) + 1;
     body.insts.splice(position..position, fetching);
     out.extend([inst, Inst::new(Machine::GiveBack { pipe }, &[], span)]);
 }

@@ -106,7 +106,9 @@ impl Selector<'_> {
         });
         while let Some(value) = open.pop() {
             let op = self.definitions.get(value).filter(|_| found.insert(value));
-            let passes = |op: &&Op| op.is_elementwise() || matches!(op, Op::Permute { .. } | Op::Reshape { .. });
+            let passes = |op: &&Op| {
+                op.is_elementwise() || matches!(op, Op::Permute { .. } | Op::Reshape { .. } | Op::Decoded { .. })
+            };
             open.extend(op.filter(passes).map(Op::operands).unwrap_or_default());
         }
         found

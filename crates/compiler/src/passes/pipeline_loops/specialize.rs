@@ -9,13 +9,12 @@
 
 use rustc_hash::FxHashMap;
 use warploom_ir::{Block, DType, Inst, LoopKind, Op, PipeId, Special, Value};
-use warploom_layout::Product;
 
 use super::boxes::Pusher;
 use super::overlap::{Apart, Reason, orders_loads, requirements};
 use super::select::is_cheap;
 use super::{Slices, install, new_pipe, pop_instead, slice_of};
-use crate::analysis::{Definitions, may_write, on_host, pointer_roots, product_of, use_counts, written_roots};
+use crate::analysis::{Definitions, may_write, on_host, pointer_roots, runs_by_itself, use_counts, written_roots};
 use crate::error::Result;
 use crate::passes::build::Renamer;
 use crate::passes::remove_dead_code;
@@ -71,15 +70,12 @@ pub fn run(unit: &mut Unit, slices: &Slices) -> Result<std::result::Result<(), R
 }
 
 /// With two warpgroups or more a block is alone on its multiprocessor anyway. With one, more warps would crowd out
-/// the other blocks that hide its waits.
+/// the other blocks that hide its waits, unless its sums are in tensor memory.
 fn pays(unit: &Unit, slices: &Slices) -> bool {
     let (warps, wishes) = (unit.options.num_warps, || slices.values().filter_map(|slice| slice.specialize));
-    let on_tensor_cores = |inst: &Inst| match inst.op {
-        Op::Dot { a, precision, .. } => product_of(unit, a, inst.results[0], precision, warps) == Product::Warpgroup,
-        _ => false,
-    };
+    let alone = matches!(warps, 8 | 12) || (warps == 4 && unit.options.target.has_tensor_memory());
     let by_default =
-        matches!(warps, 8 | 12) && unit.options.max_registers.is_none() && unit.f.body.any(&on_tensor_cores);
+        alone && unit.options.max_registers.is_none() && unit.f.body.any(&|inst| runs_by_itself(unit, inst, warps));
     unit.options.cluster == 1 && (by_default || wishes().next().is_some())
 }
 

@@ -13,6 +13,7 @@
 //! their offsets are the same expressions, since waiting between all of them would serialize every epilogue.
 
 mod state;
+mod tensor;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::thread::Thread;
@@ -158,6 +159,7 @@ impl Placer<'_> {
                 let writes = inst.any(&|inner| matches!(&inner.op, Op::Thread(op) if op.written().is_some()));
                 point.ordinary(Access { kind: if writes { Kind::Write } else { Kind::Read }, ..anything() });
             }
+            Op::Machine(Machine::Tensor(ref op)) => self.tensor_cores(inst, op, point),
             Op::Machine(ref machine) => self.machine(machine, point),
             _ => {}
         }

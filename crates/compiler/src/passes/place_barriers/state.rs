@@ -10,6 +10,8 @@ use warploom_layout::RegisterLayout;
 pub enum Memory {
     Buffer(Range<u32>),
     Field(PipeId, usize),
+    /// Columns of tensor memory.
+    Tensor(Range<u32>),
     /// What pointers from one parameter reach, or any.
     Global(Option<Value>),
 }
@@ -17,7 +19,9 @@ pub enum Memory {
 impl Memory {
     pub fn overlaps(&self, other: &Memory) -> bool {
         match (self, other) {
-            (Memory::Buffer(a), Memory::Buffer(b)) => a.start < b.end && b.start < a.end,
+            (Memory::Buffer(a), Memory::Buffer(b)) | (Memory::Tensor(a), Memory::Tensor(b)) => {
+                a.start < b.end && b.start < a.end
+            }
             (Memory::Global(a), Memory::Global(b)) => a == b || a.is_none() || b.is_none(),
             _ => false,
         }
@@ -161,7 +165,7 @@ impl Point<'_> {
             match memory {
                 Memory::Buffer(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Read)),
                 Memory::Global(_) => insert(&mut self.state.unordered, Access::new(memory, Kind::Write)),
-                Memory::Field(..) => {}
+                Memory::Field(..) | Memory::Tensor(_) => {}
             }
         }
     }
