@@ -129,6 +129,27 @@ def test_an_epilogue_gets_tiles_and_numbers(whole, m, k):
     assert_equal(got, (a.double() @ b.double() + bias).relu() * 0.5 * (gate > 0) + residual)
 
 
+@wl.jit
+def before_and_after(x, gate, residual):
+    return x, x * gate + residual
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("tile", [(128, 128, 4, 2, 1), (128, 192, 8, 1, 1), (64, 64, 4, 1, 2)], ids=str)
+def test_an_epilogue_with_two_results_and_two_whole_tiles(whole, tile, lean_kernels):
+    a, b, gate, residual = whole(700, 136), whole(264, 136).T, whole(700, 264), whole(700, 264, dtype=torch.bfloat16)
+    outputs = torch.empty_like(gate), whole(700, 320, dtype=torch.bfloat16)[:, :264]
+
+    def chooser(problem, card):
+        return next(
+            c for c in configs.candidates(problem, card) if (c.bm, c.bn, c.warps, c.teams) == tile[:4]
+        )._replace(splits=tile[4])
+
+    multiply(a, b, None, None, None, None, None, False, before_and_after, (gate, residual), chooser, outputs)
+    assert_equal(outputs[0], a.double() @ b.double())
+    assert_equal(outputs[1], a.double() @ b.double() * gate + residual)
+
+
 def families(device, problem):
     """One candidate for each way of arranging warps, clusters and parts of K: the one with the largest tile."""
     found = sorted(configs.candidates(problem, configs.card_of(torch.device(device))), key=lambda c: c.bm * c.bn)

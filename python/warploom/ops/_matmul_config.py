@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     two_accumulators: bool
     block_scales: bool
     heavy_finish: bool
+    fetched_bytes: int = 0  # For each element of the result, of the epilogue's arguments that load ahead.
 
 
 class Config(NamedTuple):
@@ -92,7 +93,7 @@ def candidates(p: Problem, card: Card) -> Iterator[Config]:
             continue
         step_bytes = 256 if bm < 64 else 128 if card.hopper else 64
         bk = SCALE_BLOCK if p.block_scales else step_bytes // p.operand_bytes
-        room = card.shared_bytes - CONTROL_BYTES - teams * STAGING_BYTES
+        room = card.shared_bytes - CONTROL_BYTES - teams * STAGING_BYTES - bm * bn * p.fetched_bytes
         stages = min(8, room // ((bm + bn) * bk * p.operand_bytes))
         down, across = cdiv(p.m, bm), cdiv(p.n, bn)
         tiles, most = p.batches * down * across, min(cdiv(p.k, bk) // 2, 32)

@@ -15,21 +15,26 @@ LOG2_E = 1.4426950408889634
 
 @wl.jit(do_not_specialize=["M", "K", "overlap"], do_not_specialize_on_alignment=["splits"])
 def gemm(
-    a, b, c, c_top, M, N, K, overlap, splits, block_scales, finish,
+    a, b, outputs, M, N, K, overlap, splits, block_scales, finish, fetched,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
     TEAMS: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr,
-    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr,
+    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr, PIECES: tl.constexpr,
 ):  # fmt: skip
     """c[z] = finish(a[z] @ b[z]), with one program for each BM x BN tile, batch and part of K.
 
-    `a` and `b` are descriptors of three axes, of one batch or of all. `c` is a descriptor, or a view if its rows are
-    not aligned; it has `splits` matrices for each batch. A cluster covers CM x CN tiles. TEAMS groups of WARPS warps
-    take tiles in turn, so that one multiplies while another finishes.
+    `a` and `b` are descriptors of three axes, of one batch or of all. `outputs` has a pair `c, c_top` for each result
+    of the epilogue. `c` is a descriptor, or a view if its rows are not aligned; it has `splits` matrices for each
+    batch. `fetched` are descriptors of the epilogue's arguments that are as large as `c`, which load ahead of it.
+
+    A cluster covers CM x CN tiles. TEAMS groups of WARPS warps take tiles in turn, so that one multiplies while another
+    finishes. A tile is finished in PIECES strips of columns, so an epilogue needs registers for only one of them.
 
     TMA fills a missing row far more slowly than it loads one. So the first row of tiles shares `overlap` rows with the
     second, which makes the last end at M, and stores through `c_top`, which is `c` cut off where the second begins.
     """
     work, operands = wl.pipe(stages=2), wl.pipe(stages=STAGES)
+    if len(fetched) > 0:
+        extras = wl.pipe(stages=1)
     steps = tl.cdiv(K, BK)
 
     with wl.role("load", warps=1 if tl.target_info.cuda_capability_geq(9) else 4):
@@ -48,11 +53,13 @@ def gemm(
                 # Tiles side by side need the same rows of A, and tiles above each other the same columns of B.
                 x, y = wl.multicast(x) if CN > 1 else x, wl.multicast(y) if CM > 1 else y
                 operands.push(x, y, to=team if TEAMS > 1 else None)
+            if len(fetched) > 0:
+                extras.push(*[x.load([layer, m, n]) for x in fetched], to=team if TEAMS > 1 else None)
             team = (team + 1) % TEAMS
 
     with wl.role("math", warps=WARPS, copies=TEAMS):
         for layer, m, n, first, last in work:
-            rows, columns = m + tl.arange(0, BM)[:, None], n + tl.arange(0, BN)[None, :]
+            rows = m + tl.arange(0, BM)[:, None]
             acc = tl.zeros((BM, BN), tl.float32)
             if block_scales is not None:
                 a_scale, b_scale = _scales_at(block_scales, layer // splits, rows, n, first, M, N, steps)
@@ -68,15 +75,20 @@ def gemm(
                         acc += tl.dot(x, y) * scale
                     else:
                         acc = tl.dot(x, y, acc, "tf32", max_num_imprecise_acc=SCALE_BLOCK if PROMOTE else None)
-            if finish is not None:
-                acc = _finish(acc, finish, layer, rows, columns, M, N)
-            if isinstance(c, tl.tuple):
-                bottom = min(BM - overlap, M) if m == 0 else M
-                tl.store(_address(c, layer, rows, columns), acc, mask=(rows < bottom) & (columns < N))
-            elif m == 0:
-                c_top.store([layer, m, n], acc.to(c.dtype)[None])
-            else:
-                c.store([layer, m, n], acc.to(c.dtype)[None])
+            tiles = _several(extras.pop()) if len(fetched) > 0 else ()
+            for i in tl.static_range(PIECES):
+                left, x = n + i * (BN // PIECES), wl.part(acc, i, PIECES, 1)
+                columns, parts = left + tl.arange(0, BN // PIECES)[None, :], [wl.part(t, i, PIECES, 2) for t in tiles]
+                results = (x,) if finish is None else _finish(x, finish, parts, layer, rows, columns, M, N)
+                for j in tl.static_range(len(outputs)):
+                    c, c_top = outputs[j]
+                    if isinstance(c, tl.tuple):
+                        bottom = min(BM - overlap, M) if m == 0 else M
+                        tl.store(_address(c, layer, rows, columns), results[j], mask=(rows < bottom) & (columns < N))
+                    elif m == 0:
+                        c_top.store([layer, m, left], results[j].to(c.dtype)[None])
+                    else:
+                        c.store([layer, m, left], results[j].to(c.dtype)[None])
 
 
 @wl.jit
@@ -97,8 +109,8 @@ def _scales_at(scales, z, rows, n, step, M, N, steps):
 
 
 @wl.jit(do_not_specialize=["M", "splits"])
-def combine(partials, c, M, N, splits, finish, BN: tl.constexpr, UNROLL: tl.constexpr):
-    """c[z] = finish(the sum of the batch's `splits` partial products). Their fixed order makes results repeatable."""
+def combine(partials, outputs, M, N, splits, finish, BN: tl.constexpr, UNROLL: tl.constexpr):
+    """outputs[z] = finish(the sum of the batch's `splits` partial products), in a fixed order that is repeatable."""
     across = tl.cdiv(N, BN)
     line, n = tl.program_id(0) // across, tl.program_id(0) % across * BN
     z, row, columns = line // M, line % M, n + tl.arange(0, BN)
@@ -108,7 +120,9 @@ def combine(partials, c, M, N, splits, finish, BN: tl.constexpr, UNROLL: tl.cons
         for i in tl.static_range(UNROLL):
             pointers = _address(partials, z * splits + first + i, row, columns)
             acc += tl.load(pointers, mask=(columns < N) & (first + i < splits))
-    tl.store(_address(c, z, row, columns), _finish(acc, finish, z, row, columns, M, N), mask=columns < N)
+    results = _finish(acc, finish, (), z, row, columns, M, N)
+    for i in tl.static_range(len(outputs)):
+        tl.store(_address(outputs[i], z, row, columns), results[i], mask=columns < N)
 
 
 @wl.jit
@@ -132,7 +146,8 @@ def _follow_previous_kernel():
 
 
 @wl.jit
-def _finish(x, finish, z, rows, columns, M, N):
+def _finish(x, finish, tiles, z, rows, columns, M, N):
+    """The results, as a tuple. An argument that is `None` stands for the next of the `tiles`."""
     scales, bias, activation, epilogue, arguments = finish
     for scale in scales:
         x *= _fetch(scale, z, rows, columns, M, N)
@@ -143,9 +158,18 @@ def _finish(x, finish, z, rows, columns, M, N):
     if epilogue is not None:
         values = ()
         for argument in arguments:
-            values += (_fetch(argument, z, rows, columns, M, N) if isinstance(argument, tl.tuple) else argument,)
-        x = epilogue(x, *values)
-    return x
+            if argument is None:
+                values, tiles = values + (tiles[0].reshape(x.shape).to(tl.float32),), tiles[1:]
+            else:
+                values += (_fetch(argument, z, rows, columns, M, N) if isinstance(argument, tl.tuple) else argument,)
+        return _several(epilogue(x, *values))
+    else:
+        return (x,)
+
+
+@wl.jit
+def _several(x):
+    return x if isinstance(x, tl.tuple) else (x,)
 
 
 @wl.jit

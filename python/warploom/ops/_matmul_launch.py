@@ -16,6 +16,10 @@ from warploom.tools.tensor_descriptor import TensorDescriptor
 ACTIVATIONS = {"relu": kernels.relu, "gelu": kernels.gelu, "gelu_tanh": kernels.gelu_tanh, "silu": kernels.silu}
 # What a descriptor asks of its address and strides, and what a cache line holds.
 ALIGNMENT, LINE_BYTES = 16, 128
+# The types of the epilogue's arguments that may load ahead through shared memory, and how many do.
+HALVES, MAX_FETCHED = (torch.float16, torch.bfloat16), 2
+# The columns that an epilogue takes at a time.
+STRIP = 64
 
 View = tuple[torch.Tensor, int | None, int | None, int | None]
 
@@ -32,9 +36,14 @@ def multiply(
     epilogue: Any = None,
     arguments: Sequence[Any] = (),
     chooser: Callable[[Problem, Card], Config] = choose,
+    outputs: Sequence[torch.Tensor] = (),
 ) -> torch.Tensor:
-    """`a` and `b` have two axes or more, and so do their scales."""
-    result = a.new_empty(result_shape(a, b), dtype=out_dtype)
+    """`a` and `b` have two axes or more, and so do their scales.
+
+    `outputs` receive the results of the epilogue, which may return a tuple. They have at most three axes.
+    """
+    outputs = outputs or [a.new_empty(result_shape(a, b), dtype=out_dtype)]
+    result = outputs[0]
     if result.numel() == 0:
         return result
     (*leading, m, n), k = result.shape, a.shape[-1]
@@ -51,42 +60,50 @@ def multiply(
         scale_b is not None and tuple(scale_b.shape[-2:]) not in ((1, 1), (1, n))
     )
     scales = tuple(view(stacked(scale)) for scale in (scale_a, scale_b) if scale is not None)
+    arguments = [stacked(x) if isinstance(x, torch.Tensor) else x for x in arguments]
     finish = (
         () if by_blocks else scales,
         None if bias is None else view(stacked(bias)),
         ACTIVATIONS[activation] if activation else None,
         epilogue,
-        tuple(view(stacked(x)) if isinstance(x, torch.Tensor) else x for x in arguments),
+        tuple(view(x) if isinstance(x, torch.Tensor) else x for x in arguments),
     )
-    a, b, c = stacked(a), stacked(b), stacked(result)
-    card = card_of(a.device)
+    a, b, outputs = stacked(a), stacked(b), [stacked(x) for x in outputs]
+    c, card = outputs[0], card_of(a.device)
     if k == 0:
-        _combine(c.new_empty((1, 1, n), dtype=torch.float32), c, 0, ((), *finish[1:]), card)
+        _combine(c.new_empty((1, 1, n), dtype=torch.float32), outputs, 0, ((), *finish[1:]), card)
         return result
 
     (a, a_transposed), (b, b_by_k) = _readable(a), _readable(b.mT)
     promote = a.itemsize == 1 and card.hopper and not fast_accum
     heavy_finish = activation not in (None, "relu") or epilogue is not None
-    shape = (batches, m, n, k, a.itemsize, c.itemsize)
-    config = chooser(Problem(*shape, a_transposed, not b_by_k, promote or by_blocks, by_blocks, heavy_finish), card)
+    ahead = [i for i, x in enumerate(arguments) if card.hopper and _loads_ahead(x, c)][:MAX_FETCHED]
+    shape = (batches, m, n, k, a.itemsize, sum(x.itemsize for x in outputs), a_transposed, not b_by_k)
+    config = chooser(Problem(*shape, promote or by_blocks, by_blocks, heavy_finish, 2 * len(ahead)), card)
 
     split = config.splits > 1
-    target = _padded(c, config.splits * batches, m, n, torch.float32) if split else c
+    targets = [_padded(c, config.splits * batches, m, n, torch.float32)] if split else outputs
     bm, bn, bk, cm, cn = config.bm, config.bn, config.bk, config.cm, config.cn
     overlap = 0 if a_transposed or m < bm else -m % bm
-    outputs: list[Any] = [(target, *target.stride()), None]
-    if _aligned(target):
-        outputs = [_describe(target, bm, bn), _describe(target, bm, bn, height=min(m, bm - overlap))]
+    strip = STRIP if epilogue is not None and not split and bm >= 64 and bn % STRIP == 0 else bn
+    top = min(m, bm - overlap)
+    stores = tuple(
+        (_describe(x, bm, strip), _describe(x, bm, strip, top)) if _aligned(x) else ((x, *x.stride()), None)
+        for x in targets
+    )
+    fetched = () if split else tuple(_describe(arguments[i], bm, bn) for i in ahead)
+    if fetched:
+        finish = (*finish[:4], tuple(None if i in ahead else x for i, x in enumerate(finish[4])))
     kernels.gemm[(config.splits * batches * cdiv(m, cm * bm) * cdiv(n, cn * bn) * cm * cn,)](
         _describe(a, bk, bm) if a_transposed else _describe(a, bm, bk),
         _describe(b, bk, bn) if b_by_k else _describe(b, bn, bk),
-        *outputs, m, n, k, overlap, config.splits, scales if by_blocks else None, None if split else finish,
+        stores, m, n, k, overlap, config.splits, scales if by_blocks else None, None if split else finish, fetched,
         bm, bn, bk, config.stages, config.warps, config.teams, cm, cn, config.group,
-        a_transposed, not b_by_k, promote,
+        a_transposed, not b_by_k, promote, bn // strip,
         cluster=cm * cn, launch_pdl=card.hopper,
     )  # fmt: skip
     if split:
-        _combine(target, c, config.splits, finish, card)
+        _combine(targets[0], outputs, config.splits, finish, card)
     return result
 
 
@@ -100,10 +117,15 @@ def view(x: torch.Tensor) -> View:
     return x, batch, row, column
 
 
-def _combine(partials: torch.Tensor, c: torch.Tensor, splits: int, finish: Any, card: Card) -> None:
-    (batches, m, n), width = c.shape, 512
+def _loads_ahead(x: Any, c: torch.Tensor) -> bool:
+    """Whether an argument of the epilogue is worth a slot of shared memory, and can be copied into one."""
+    return isinstance(x, torch.Tensor) and x.shape == c.shape and x.dtype in HALVES and x.stride(0) > 0 and _aligned(x)
+
+
+def _combine(partials: torch.Tensor, outputs: Sequence[torch.Tensor], splits: int, finish: Any, card: Card) -> None:
+    (batches, m, n), width, views = outputs[0].shape, 512, tuple((x, *x.stride()) for x in outputs)
     launch = kernels.combine[(batches * m * cdiv(n, width),)]
-    launch((partials, *partials.stride()), (c, *c.stride()), m, n, splits, finish, width, 4, launch_pdl=card.hopper)
+    launch((partials, *partials.stride()), views, m, n, splits, finish, width, 4, launch_pdl=card.hopper)
 
 
 def _readable(x: torch.Tensor) -> tuple[torch.Tensor, bool]:
