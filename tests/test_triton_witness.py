@@ -5,108 +5,19 @@ without one. Each test also checks that the PTX holds the instructions it is mea
 """
 
 import re
-import struct
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from triton_witness import TYPE_NAMES, Descriptor, Witness, randn, small_integers, triton_cache  # noqa: F401
 
 import toolkit
-from warploom._native import _simulate_ptx
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
 libdevice = pytest.importorskip("triton.language.extra.libdevice")
-nvidia = pytest.importorskip("triton.backends.nvidia.driver")
 
 pytestmark = pytest.mark.simulator
-
-TYPE_NAMES = {
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.float32: "fp32",
-    torch.float64: "fp64",
-    torch.float8_e4m3fn: "fp8e4nv",
-    torch.float8_e5m2: "fp8e5",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def triton_cache(pytestconfig):
-    """Triton's compiles are most of this file's time, so they are kept, but out of the user's own cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        if hasattr(pytestconfig, "cache"):
-            patch.setenv("TRITON_CACHE_DIR", str(pytestconfig.cache.mkdir("triton")))
-        yield
-
-
-@dataclass
-class Descriptor:
-    tensor: torch.Tensor
-    box: list[int]
-
-
-class Witness:
-    """One kernel compiled by Triton for these arguments, with no GPU."""
-
-    def __init__(self, kernel, *args, arch=90, warps=4, stages=3, **constants):
-        signature, aligned = dict.fromkeys(kernel.arg_names, "constexpr"), {}
-        for index, (name, arg) in enumerate(zip(kernel.arg_names, args)):
-            if isinstance(arg, Descriptor):
-                signature[name] = f"tensordesc<{TYPE_NAMES[arg.tensor.dtype]}{arg.box}>"
-            else:
-                signature[name] = "i32" if isinstance(arg, int) else "*" + TYPE_NAMES[arg.dtype]
-                if not isinstance(arg, int) or arg % 16 == 0:
-                    aligned[(index,)] = [["tt.divisibility", 16]]
-        compiled = triton.compile(
-            triton.compiler.ASTSource(kernel, signature, constants, aligned),
-            target=triton.backends.compiler.GPUTarget("cuda", arch, 32),
-            options={"num_warps": warps, "num_stages": stages},
-        )
-        self.args, self.ptx, self.metadata = args, compiled.asm["ptx"], compiled.metadata
-
-    def run(self, *grid, ptx=None):
-        params, regions, maps = [], [], iter(self.metadata.tensordesc_meta or [])
-        for arg in self.args:
-            if isinstance(arg, int):
-                params.append(struct.pack("<i", arg))
-                continue
-            tensor = arg.tensor if isinstance(arg, Descriptor) else arg
-            regions.append((tensor.data_ptr(), tensor.nbytes))
-            if isinstance(arg, Descriptor):
-                params.append(tensor_map(tensor, next(maps)))
-                params += [struct.pack("<i", size) for size in tensor.shape]
-                params += [struct.pack("<q", stride) for stride in tensor.stride()]
-            else:
-                params.append(struct.pack("<Q", tensor.data_ptr()))
-        scratch_pointers = [bytes(8)] * 2
-        grid, block = (*grid, 1, 1)[:3], (32 * self.metadata.num_warps, 1, 1)
-        _simulate_ptx(ptx or self.ptx, grid, block, self.metadata.shared, params + scratch_pointers, regions)
-
-
-def tensor_map(tensor, meta):
-    return {
-        "element": nvidia.TMA_DTYPE_DEVICE_TO_HOST[meta["elem_type"]],
-        "address": tensor.data_ptr(),
-        "dims": tensor.shape[::-1],
-        "strides": [stride * tensor.element_size() for stride in tensor.stride()[-2::-1]],
-        "box_dims": meta["block_size"][::-1],
-        "swizzle": meta["swizzle"],
-    }
-
-
-def randn(*shape, dtype=torch.float32):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
-
-
-def small_integers(*shape, dtype, seed):
-    """Values whose products and sums are exact in every type, so that results can be compared for equality."""
-    return torch.randint(-3, 4, shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
 
 
 @triton.jit
@@ -140,7 +51,7 @@ def tma_matmul(a, b, c, K, A_MN: tl.constexpr, B_MN: tl.constexpr, ACC: tl.const
     c.store([m, n], acc.to(c.dtype))
 
 
-def matmul_witness(dtype, tile, a_mn=False, b_mn=False, acc=tl.float32, out=torch.float32, warps=4):
+def matmul_witness(dtype, tile, a_mn=False, b_mn=False, acc=tl.float32, out=torch.float32, **options):
     """A product whose sizes are no multiples of the tile, so that TMA fills and clips. Returns a check of it too."""
     (m, n, k), (bm, bn, bk) = (144, 208, 336), tile
     a, b = small_integers(m, k, dtype=dtype, seed=1), small_integers(n, k, dtype=dtype, seed=2)
@@ -154,7 +65,7 @@ def matmul_witness(dtype, tile, a_mn=False, b_mn=False, acc=tl.float32, out=torc
         A_MN=a_mn,
         B_MN=b_mn,
         ACC=acc,
-        warps=warps,
+        **options,
     )
 
     def is_right(ptx=None):
@@ -370,7 +281,7 @@ def convert(x, out):
     tl.store(out + index, tl.load(x + index).to(out.dtype.element_ty))
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in TYPE_NAMES if dtype != torch.float32], ids=str)
+@pytest.mark.parametrize("dtype", [dtype for dtype in TYPE_NAMES if dtype not in (torch.float32, torch.uint8)], ids=str)
 def test_conversions(dtype):
     x = (randn(1024) * torch.logspace(-4, 2, 1024)).clamp(-127, 127)
     converted, back = torch.zeros(1024, dtype=dtype), torch.zeros(1024)
@@ -379,6 +290,7 @@ def test_conversions(dtype):
     assert torch.equal(back, x.to(dtype).float())
 
 
-def test_ptxas_accepts_every_spelling_of_the_printer():
-    sample = Path(__file__).parents[1] / "crates/ptx/tests/every_instruction.ptx"
-    assert "every_instruction" in toolkit.assemble(sample.read_text()).log
+@pytest.mark.parametrize("name", ["every_instruction", "blackwell"])
+def test_ptxas_accepts_every_spelling_of_the_printer(name):
+    sample = Path(__file__).parents[1] / f"crates/ptx/tests/{name}.ptx"
+    assert name in toolkit.assemble(sample.read_text()).log

@@ -10,7 +10,7 @@ use crate::decode::Preset;
 use crate::geometry::Geometry;
 use crate::lanes::{GARBAGE, Mask, Slot, build};
 use crate::memory::{Device, RANK_SHIFT, SharedMemory, spoil};
-use crate::ops::{self, Barriers, ClusterBarrier, Copies, Mbarriers, Stores, WgmmaTally};
+use crate::ops::{self, Barriers, ClusterBarrier, Copies, Mbarriers, Stores, TensorCore, WgmmaTally};
 use crate::warp::{Context, Path, Step, Warp};
 use crate::{MULTIPROCESSORS, Program};
 
@@ -31,6 +31,9 @@ pub(crate) struct Block {
     pub live_warps: u32,
     pub barriers: Barriers,
     pub mbarriers: Mbarriers,
+    pub tensor_core: TensorCore,
+    /// One of its threads has learnt that a `try_cancel` failed.
+    pub has_seen_refusal: bool,
     /// One for each warp. It is kept here because another warp's poll can finish the work.
     pub warps: Vec<WarpWork>,
 }
@@ -97,7 +100,7 @@ impl Cluster {
                 let block = &mut self.blocks[warp.rank];
                 block.live_warps -= 1;
                 if block.live_warps == 0 {
-                    ops::retire(block)?;
+                    ops::retire(&mut self.blocks, warp.rank)?;
                     self.history.iter().try_for_each(|history| history.check_barriers(warp.rank))?;
                 }
             }

@@ -36,7 +36,7 @@ pub enum FaultKind {
     Deadlock,
     /// Two conflicting accesses that nothing orders. Only a checked launch reports this and the next.
     Race,
-    /// A read of shared memory that nothing wrote.
+    /// A read of shared or tensor memory that nothing wrote.
     Uninitialized,
     /// A barrier, an mbarrier or a collective instruction was misused.
     Barrier,
@@ -118,6 +118,12 @@ pub enum Wait {
     },
     /// The other warps of its warpgroup.
     Warpgroup,
+    /// A `tcgen05.alloc` of more columns than are free.
+    TensorMemory {
+        columns: u32,
+    },
+    /// The warp of the other block of its pair that allocates or frees with it.
+    Peer,
     /// Other lanes of the same warp.
     Lanes,
     /// It loops, reading memory that nothing will change.
@@ -169,6 +175,8 @@ impl fmt::Display for Wait {
             Wait::ClusterBarrier => f.write_str("the cluster's barrier"),
             Wait::Registers { count } => write!(f, "{count} registers a thread, more than the block's pool has left"),
             Wait::Warpgroup => f.write_str("the rest of its warpgroup"),
+            Wait::TensorMemory { columns } => write!(f, "{columns} free columns of tensor memory"),
+            Wait::Peer => f.write_str("the other block of its pair"),
             Wait::Lanes => f.write_str("others of its own lanes"),
             Wait::Memory => f.write_str("memory to change"),
         }

@@ -6,18 +6,30 @@ use warploom_ptx::{Round, Ty};
 pub(crate) struct Format {
     exponent_bits: u32,
     mantissa_bits: u32,
-    /// Without infinities, the top exponent holds numbers too, and only all ones is NaN.
-    has_infinity: bool,
+    top: Top,
+}
+
+/// What the largest exponent holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Top {
+    /// Infinity and NaNs.
+    Infinity,
+    /// Numbers, but all ones is NaN.
+    OneNan,
+    Numbers,
 }
 
 impl Format {
-    pub const F32: Format = Format { exponent_bits: 8, mantissa_bits: 23, has_infinity: true };
+    pub const F32: Format = Format { exponent_bits: 8, mantissa_bits: 23, top: Top::Infinity };
     /// In a register it is the top 19 bits.
-    pub const TF32: Format = Format { exponent_bits: 8, mantissa_bits: 10, has_infinity: true };
-    pub const BF16: Format = Format { exponent_bits: 8, mantissa_bits: 7, has_infinity: true };
-    pub const F16: Format = Format { exponent_bits: 5, mantissa_bits: 10, has_infinity: true };
-    pub const E5M2: Format = Format { exponent_bits: 5, mantissa_bits: 2, has_infinity: true };
-    pub const E4M3: Format = Format { exponent_bits: 4, mantissa_bits: 3, has_infinity: false };
+    pub const TF32: Format = Format { exponent_bits: 8, mantissa_bits: 10, top: Top::Infinity };
+    pub const BF16: Format = Format { exponent_bits: 8, mantissa_bits: 7, top: Top::Infinity };
+    pub const F16: Format = Format { exponent_bits: 5, mantissa_bits: 10, top: Top::Infinity };
+    pub const E5M2: Format = Format { exponent_bits: 5, mantissa_bits: 2, top: Top::Infinity };
+    pub const E4M3: Format = Format { exponent_bits: 4, mantissa_bits: 3, top: Top::OneNan };
+    pub const E3M2: Format = Format { exponent_bits: 3, mantissa_bits: 2, top: Top::Numbers };
+    pub const E2M3: Format = Format { exponent_bits: 2, mantissa_bits: 3, top: Top::Numbers };
+    pub const E2M1: Format = Format { exponent_bits: 2, mantissa_bits: 1, top: Top::Numbers };
 
     /// The format of a type, or of each half of a pair.
     pub fn of(ty: Ty) -> Option<Format> {
@@ -28,6 +40,7 @@ impl Format {
             Ty::F16 => Format::F16,
             Ty::E5m2 => Format::E5M2,
             Ty::E4m3 => Format::E4M3,
+            Ty::E2m1 => Format::E2M1,
             _ => return None,
         })
     }
@@ -44,7 +57,12 @@ impl Format {
 
     #[inline(always)]
     fn largest(self) -> u32 {
-        self.sign_bit() - 1 - if self.has_infinity { 1 << self.mantissa_bits } else { 1 }
+        let others = match self.top {
+            Top::Infinity => 1 << self.mantissa_bits,
+            Top::OneNan => 1,
+            Top::Numbers => 0,
+        };
+        self.sign_bit() - 1 - others
     }
 
     pub fn smallest_normal(self) -> f64 {
@@ -59,7 +77,7 @@ impl Format {
         let value = if self.exponent_bits == 8 {
             f32::from_bits(aligned)
         } else if magnitude > self.largest() {
-            if self.has_infinity && magnitude == self.largest() + 1 { f32::INFINITY } else { f32::NAN }
+            if self.top == Top::Infinity && magnitude == self.largest() + 1 { f32::INFINITY } else { f32::NAN }
         } else if magnitude >> self.mantissa_bits == 0 {
             magnitude as i32 as f32 * power_of_two(1 - self.bias() - self.mantissa_bits as i32) as f32
         } else {
@@ -86,10 +104,23 @@ impl Format {
             _ => scaled.round_ties_even(),
         };
         let bits = (((exponent - lowest) as u32) << self.mantissa_bits).saturating_add(units as u32);
-        let stays_finite = saturate || truncates && magnitude.is_finite();
+        let stays_finite = saturate || self.top == Top::Numbers || truncates && magnitude.is_finite();
         let bits = bits.min(self.largest() + u32::from(!stays_finite));
         if value.is_nan() { self.sign_bit() - 1 } else { bits | if negative { self.sign_bit() } else { 0 } }
     }
+}
+
+/// A scale factor: the exponent of an `f32` alone, with no zero and with NaN for all ones.
+#[inline(always)]
+pub(crate) fn decode_ue8m0(bits: u8) -> f32 {
+    if bits == u8::MAX { f32::NAN } else { power_of_two(i32::from(bits) - 127) as f32 }
+}
+
+/// Rounds the magnitude of `value` up for `Rp`, and otherwise down.
+pub(crate) fn encode_ue8m0(value: f32, round: Option<Round>, saturate: bool) -> u8 {
+    let below = (value.abs().to_bits() >> 23) as u8;
+    let bits = below.saturating_add(u8::from(round == Some(Round::Rp) && value.abs() > decode_ue8m0(below)));
+    if saturate && !value.is_nan() { bits.min(u8::MAX - 1) } else { bits }
 }
 
 #[inline(always)]

@@ -5,6 +5,7 @@ use crate::memory::SHARED_START;
 use crate::{Launch, MAX_SHARED_BYTES, Program};
 
 /// The shape of a launch that the hardware would accept.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Geometry {
     pub grid: [u32; 3],
     pub block: [u32; 3],

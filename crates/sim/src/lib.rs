@@ -27,6 +27,7 @@ mod ops;
 mod program;
 mod stall;
 mod tensor_map;
+mod unstarted;
 mod warp;
 mod workers;
 

@@ -9,6 +9,7 @@ use crate::count::Meter;
 use crate::geometry::Geometry;
 use crate::memory::Device;
 use crate::stall::{self, Watch};
+use crate::unstarted::Unstarted;
 use crate::warp::{Misstep, Origin, Stop};
 use crate::{Fault, FaultKind, Launch, MULTIPROCESSORS, Program, Site, limits, workers};
 
@@ -60,16 +61,20 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs these clusters to their end. `is_cancelled` is asked every few milliseconds.
-    pub fn run(&mut self, mut waiting: Range<u64>, mut is_cancelled: impl FnMut() -> bool) -> Result<(), Fault> {
+    pub fn run(&mut self, turns: Range<u64>, mut is_cancelled: impl FnMut() -> bool) -> Result<(), Fault> {
         let (program, geometry, mut resident) = (self.program, self.geometry, Vec::<Cluster>::new());
         let (mut watch, mut rounds_since_finish, mut rounds_since_unwritten) = (Watch::default(), 0, 0);
+        // A checked kernel may count on no order among blocks.
+        self.device.unstarted = Unstarted::new(turns, geometry, self.history.is_some());
         loop {
-            // A checked kernel may count on no more than one block a multiprocessor.
+            // Nor may it count on more than one block a multiprocessor.
             let is_crowded = rounds_since_finish >= ROUNDS_BEFORE_CROWDING && self.history.is_none();
             let per_multiprocessor = if is_crowded { geometry.occupancy } else { 1 };
             let capacity = (MULTIPROCESSORS * per_multiprocessor / geometry.blocks_per_cluster()).max(1) as usize;
-            for turn in waiting.by_ref().take(capacity.saturating_sub(resident.len())) {
-                resident.push(self.admit(turn));
+            while resident.len() < capacity
+                && let Some(index) = self.device.unstarted.start()
+            {
+                resident.push(self.admit(index));
             }
             if resident.is_empty() {
                 stall::announce_progress();
@@ -92,7 +97,7 @@ impl<'a> Machine<'a> {
             }
 
             if watch.is_deadlocked(&mut resident, &mut self.device) {
-                return Err(stall::report(&resident, !waiting.is_empty(), program, geometry));
+                return Err(stall::report(&resident, !self.device.unstarted.is_empty(), program, geometry));
             }
             if Instant::now() >= self.next_tick {
                 watch.tick(&self.device);
@@ -104,9 +109,7 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn admit(&mut self, turn: u64) -> Cluster {
-        // Nor may a checked kernel count on an order among blocks.
-        let index = if self.history.is_some() { out_of_order(turn, self.geometry.cluster_count()) } else { turn };
+    fn admit(&mut self, index: u64) -> Cluster {
         let mut cluster = self.spare.pop().unwrap_or_default();
         cluster.start(index, self.program, self.geometry, &self.device);
         if let Some(history) = &mut self.history {
@@ -131,11 +134,6 @@ impl<'a> Machine<'a> {
         // Any fault but a race may well come from the garbage that was read.
         unwritten.or(misstep)
     }
-}
-
-/// Odd clusters upwards and then even ones downwards, so that a cluster starts far from both its neighbours.
-fn out_of_order(turn: u64, clusters: u64) -> u64 {
-    if turn < clusters / 2 { 2 * turn + 1 } else { 2 * (clusters - 1 - turn) }
 }
 
 fn place(misstep: Misstep, cluster: &Cluster, program: &Program, geometry: &Geometry) -> Fault {

@@ -10,6 +10,7 @@ use warploom_ptx::{Keyword, Space};
 
 use crate::decode::{Frame, Pointer};
 use crate::lanes::{GARBAGE, Mask, build, each, first};
+use crate::unstarted::Unstarted;
 use crate::warp::{Context, Step, fault};
 use crate::{FaultKind, Launch};
 
@@ -70,6 +71,7 @@ pub(crate) struct Device {
     pub nanoseconds: u64,
     /// The threads of a block, if its barriers must be whole.
     pub whole_block: Option<u32>,
+    pub unstarted: Unstarted,
 }
 
 #[derive(Clone)]
@@ -107,6 +109,7 @@ impl Device {
             _globals: globals.into(),
             globals_address,
             dynamic_shared,
+            unstarted: Unstarted::default(),
             progress: 0,
             steps: 0,
             nanoseconds: 0,

@@ -103,9 +103,9 @@ fn wait_of(warp: &Warp) -> (u32, Wait) {
 pub(crate) fn report(resident: &[Cluster], more_blocks: bool, program: &Program, geometry: &Geometry) -> Fault {
     // Blame goes to the wait that is most likely a cause, not a consequence.
     let culprit = live_warps(resident).min_by_key(|(_, warp)| match wait_of(warp).1 {
-        Wait::Lanes | Wait::Registers { .. } => 0,
+        Wait::Lanes | Wait::Registers { .. } | Wait::TensorMemory { .. } => 0,
         Wait::Mbarrier { .. } | Wait::Memory => 1,
-        Wait::NamedBarrier { .. } | Wait::Warpgroup => 2,
+        Wait::NamedBarrier { .. } | Wait::Warpgroup | Wait::Peer => 2,
         Wait::ClusterBarrier => 3,
     });
     let Some((cluster, culprit)) = culprit else { return Fault::new(FaultKind::Deadlock, "no warp can run") };

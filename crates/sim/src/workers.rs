@@ -26,6 +26,7 @@ pub(crate) fn are_blocks_independent(body: &[Statement]) -> bool {
             instr: Instr::Memory(Memory::Load { access, .. } | Memory::Store { access, .. }), ..
         } => matches!(access.sem, None | Some(Sem::Weak)) || !may_be_global(access.space),
         Statement::Instr { instr: Instr::Tma(Tma::Store { reduce, .. }), .. } => reduce.is_none(),
+        Statement::Instr { instr: Instr::LaunchControl(_), .. } => false,
         // What blocks print would come out in another order on each run.
         Statement::Instr { instr: Instr::Control(Control::Vprintf { .. }), .. } => false,
         _ => true,

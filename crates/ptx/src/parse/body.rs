@@ -1,13 +1,15 @@
 //! The body of a kernel: scopes, declarations, labels and operands.
 
+mod expand;
+
 use rustc_hash::FxHashMap;
 
 use super::fields::{Arg, Fields};
 use super::lexer::Token;
 use super::{ParseError, Parser, Result, instr};
 use crate::{
-    Address, Control, Convert, Entry, Instr, Keyword, Label, Loc, Operand, Pred, Reg, RegClass, Space, Special,
-    Statement, Symbol, Ty,
+    Address, Control, Entry, Instr, Keyword, Label, Loc, Operand, Pred, Reg, RegClass, Space, Special, Statement,
+    Symbol, Ty,
 };
 
 /// Far more than any compiler declares, and few enough for tables indexed by register.
@@ -21,6 +23,8 @@ struct Scope<'a> {
     /// Each 128-bit register, as its low and its high half.
     halves: FxHashMap<&'a str, [Reg; 2]>,
     labels: FxHashMap<&'a str, Label>,
+    /// Each `.branchtargets`.
+    tables: FxHashMap<&'a str, Vec<&'a str>>,
     /// Branches, by their index in the body, whose label may yet be placed in this scope.
     branches: Vec<(usize, &'a str)>,
 }
@@ -95,11 +99,18 @@ impl<'a> Body<'_, 'a> {
             }
             word if word.starts_with(".reg.") => self.declare_registers(&word[4..])?,
             "mov.b128" => return self.move_halves(line).map(Some),
+            "brx.idx" | "brx.idx.uni" => return self.branch_by_index(line).map(Some),
             ".shared" => self.declare_variable(Space::Shared)?,
             ".local" => self.declare_variable(Space::Local)?,
             // A `.param` here is an argument of a call, which is the better thing to report.
             ".pragma" | ".param" => self.parser.skip_item()?,
             name if self.parser.eat(':') => {
+                if self.parser.lexer.token == Token::Word(".branchtargets") {
+                    self.parser.lexer.advance();
+                    let targets = self.list(|body| body.parser.word("a label"))?;
+                    self.scope.tables.insert(name, targets);
+                    return Ok(None);
+                }
                 let label = self.entry.new_label();
                 if self.scope.labels.insert(name, label).is_some() {
                     return Err(ParseError { line, message: format!("the label `{name}` is placed twice") });
@@ -139,19 +150,6 @@ impl<'a> Body<'_, 'a> {
                 return self.parser.expect(';');
             }
         }
-    }
-
-    /// The rest of a `mov.b128`, which becomes a move for each half. Returns the second.
-    fn move_halves(&mut self, line: u32) -> Result<Statement> {
-        let args = self.list(Self::arg)?;
-        self.parser.expect(';')?;
-        let [Arg::Vector(to), Arg::Vector(from)] = &args[..] else { return self.parser.fail("expected 128 bits") };
-        let (&[Some(Operand::Reg(d0)), Some(Operand::Reg(d1))], &[Some(a0), Some(a1)]) = (&to[..], &from[..]) else {
-            return self.parser.fail("expected two halves of 64 bits");
-        };
-        self.entry.push(Convert::mov(Ty::B64, d0, a0));
-        self.lines.push(line);
-        Ok(Statement::Instr { guard: None, instr: Convert::mov(Ty::B64, d1, a1).into() })
     }
 
     fn declare_variable(&mut self, space: Space) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use super::clock::{Fact, Order, View};
+use super::clock::{Clock, Fact, Order, View};
 use super::graph::Snapshot;
 use super::shadow::Manner;
 use super::visit::Visit;
@@ -47,7 +47,19 @@ struct Arrivals {
 #[derive(Clone, Copy)]
 pub(crate) struct Completion(Order, Fact);
 
+/// What an mbarrier learns from a `tcgen05.commit`: work that has finished, and accesses behind a proxy fence.
+pub(crate) struct Commitment {
+    pub(super) finished: Clock,
+    pub(super) fenced: Clock,
+}
+
 impl Phases {
+    pub fn complete_commit(&mut self, Commitment { finished, fenced }: &Commitment) {
+        for (order, clock) in [(Order::Finished, finished), (Order::FencedShared, fenced), (Order::Ordinary, fenced)] {
+            self.current.finished[order].join(clock);
+        }
+    }
+
     pub fn complete_work(&mut self, Completion(order, fact): Completion) {
         self.current.finished[order].add(fact);
     }
@@ -156,7 +168,7 @@ impl Checker<'_> {
         });
         let (_, _, (agent, index), sent) = &mut phases.senders[sender];
         *sent += 1;
-        let order = if stream == Stream::Loads { Order::Finished } else { Order::Ordinary };
+        let order = if stream == Stream::Sends { Order::Ordinary } else { Order::Finished };
         let completion = Completion(order, Fact { agent: *index, time: *sent, lanes: Mask::MAX });
         (completion, self.visit_as(*agent, *sent, Manner::new(self.pc, None, 0)))
     }

@@ -55,6 +55,11 @@ impl Knowledge {
         Knowledge { agent, time: 1, busy: 0, views, own: Vec::new(), links, fences: None }
     }
 
+    /// What the lanes know now, to be asked later.
+    pub fn frozen(&self) -> Knowledge {
+        Knowledge { views: self.views.clone(), own: self.own.clone(), fences: None, ..*self }
+    }
+
     /// Program order.
     pub fn present(&self, order: Order, lanes: Mask) -> OwnFact {
         OwnFact { order, fact: Fact { agent: self.agent, time: self.time, lanes }, idle: !self.busy }

@@ -4,7 +4,8 @@
 //! Each lane knows of some accesses (`knowledge`), and synchronization passes that on: barriers and mbarriers as vector
 //! clocks (`clock`, `barriers`), releases and acquires through a graph that is searched on demand (`graph`, `flags`).
 //! Asynchronous work becomes known only by waiting for it (`streams`). Memory remembers its latest accesses (`shadow`),
-//! and an access that conflicts with one that it does not know of is a race (`visit`).
+//! and an access that conflicts with one that it does not know of is a race (`visit`). Tensor memory has rules of its
+//! own (`tensor_memory`).
 //!
 //! So a verdict depends on what orders two accesses, and not on which of them the scheduler happened to run first.
 
@@ -17,12 +18,14 @@ mod registers;
 mod report;
 mod shadow;
 mod streams;
+mod tensor_memory;
 mod visit;
 
-pub(crate) use barriers::{Completion, Phases};
+pub(crate) use barriers::{Commitment, Completion, Phases};
 pub(crate) use flags::Strength;
 pub(crate) use registers::Fragments;
 pub(crate) use streams::Stream;
+pub(crate) use tensor_memory::TensorUse;
 use warploom_ptx::Scope;
 
 use self::barriers::Meeting;
@@ -32,6 +35,7 @@ use self::knowledge::Knowledge;
 use self::registers::RegisterHistory;
 use self::shadow::Shadow;
 use self::streams::Queue;
+use self::tensor_memory::{Cell, ThreadSyncFences};
 use crate::Launch;
 use crate::warp::{Misstep, Step};
 
@@ -54,6 +58,8 @@ pub(crate) struct ClusterHistory {
     warps_per_block: usize,
     warps: Vec<WarpHistory>,
     shared: Shadow,
+    /// Those of each block in turn. Empty until the kernel allocates tensor memory.
+    tensor_cells: Vec<Cell>,
     /// The named barriers of each block.
     meetings: Vec<[Meeting; 16]>,
     /// What has arrived on the cluster's barrier, in even and in odd generations.
@@ -66,7 +72,8 @@ struct WarpHistory {
     /// Its index in [`LaunchHistory::agents`].
     agent: u32,
     knowledge: Knowledge,
-    queues: [Option<Queue>; 4],
+    queues: [Option<Queue>; Stream::Loads as usize],
+    thread_sync: ThreadSyncFences,
     registers: RegisterHistory,
 }
 
@@ -133,8 +140,8 @@ impl LaunchHistory {
         cluster.shared.reset();
         for position in 0..ranks * warps_per_block {
             let (agent, index) = self.enlist(cluster, position, None);
-            let (queues, registers) = Default::default();
-            cluster.warps.push(WarpHistory { agent, knowledge: Knowledge::new(index), queues, registers });
+            let (queues, thread_sync, registers) = Default::default();
+            cluster.warps.push(WarpHistory { agent, knowledge: Knowledge::new(index), queues, thread_sync, registers });
         }
     }
 

@@ -92,6 +92,10 @@ fn name(agent: Agent, manner: Manner, intent: Intent) -> String {
         Some(Stream::Wgmma) => format!("a wgmma's {verb}"),
         Some(Stream::StoreReads | Stream::StoreWrites) => format!("a TMA store's {verb}"),
         Some(Stream::Loads) => format!("a TMA load's {verb}"),
+        Some(Stream::TensorCore | Stream::TensorIssues | Stream::TensorLoads | Stream::TensorStores) => {
+            format!("a tcgen05 instruction's {verb}")
+        }
+        Some(Stream::Responses) => format!("a try_cancel's {verb}"),
         Some(Stream::Sends) => format!("an st.async's {verb}"),
     }
 }

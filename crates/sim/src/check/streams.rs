@@ -20,16 +20,22 @@ pub(crate) enum Stream {
     /// The two halves of bulk stores, which can be waited for apart.
     StoreReads,
     StoreWrites,
-    /// Bulk loads and `st.async`, which complete on an mbarrier and have no groups.
+    /// `tcgen05.mma` and `tcgen05.cp`, and the mere fact that they have been issued.
+    TensorCore,
+    TensorIssues,
+    TensorLoads,
+    TensorStores,
+    /// Bulk loads, `st.async` and `try_cancel`, which complete on an mbarrier and have no queue.
     Loads,
     Sends,
+    Responses,
 }
 
 /// One stream of one warp.
 pub(super) struct Queue {
     /// In the launch, and in the cluster.
     agent: u32,
-    index: u32,
+    pub index: u32,
     /// Of the work that is issued now.
     pub time: u32,
     /// Up to when any lane has waited.
@@ -37,7 +43,7 @@ pub(super) struct Queue {
     /// Whether any was issued since an mbarrier was last told to track it.
     has_new_work: bool,
     /// The lanes that have ever issued any.
-    busy: Mask,
+    pub busy: Mask,
     /// The time of each group and the lanes that have yet to wait for it, oldest first.
     groups: Vec<(u32, Mask)>,
 }

@@ -5,7 +5,7 @@ use warploom_ptx::{Convert, Mods, Operand, Reg, RegClass, Round, Space, Ty};
 use super::float::{Float, Real};
 use super::integer::{Int, logic};
 use crate::decode::{Decoded, Decoder, is_clock, unsupported};
-use crate::format::Format;
+use crate::format::{Format, decode_ue8m0, encode_ue8m0};
 use crate::lanes::{Slot, build, map, vectorized};
 use crate::memory::{RANK_SHIFT, window};
 use crate::program::Action;
@@ -130,6 +130,7 @@ fn cvt_pair(to: Ty, mods: Mods, slots: [Slot; 4]) -> Action {
     }
     let (float, bits) = (Float::new(to, mods), to.bits() / 2);
     match (to, mods) {
+        (Ty::Ue8m0x2, _) => map(slots, move |high: f32, low: f32, ()| scale_pair(high, low, mods)),
         (Ty::F16x2, Mods::RN) => to_nearest!(Format::F16),
         (Ty::Bf16x2, Mods::RN) => to_nearest!(Format::BF16),
         _ => map(slots, move |high: f32, low: f32, ()| {
@@ -138,7 +139,24 @@ fn cvt_pair(to: Ty, mods: Mods, slots: [Slot; 4]) -> Action {
     }
 }
 
+fn scale_pair(high: f32, low: f32, mods: Mods) -> u32 {
+    u16::from_le_bytes([low, high].map(|value| encode_ue8m0(value, mods.round, mods.satfinite))).into()
+}
+
 fn cvt(to: Ty, from: Ty, mods: Mods, slots: [Slot; 4]) -> Decoded<Action> {
+    match (to, from) {
+        (Ty::Ue8m0x2, Ty::Bf16x2) => {
+            return Ok(map(slots, move |a: u32, (), ()| {
+                scale_pair(Format::BF16.decode(a >> 16), Format::BF16.decode(a), mods)
+            }));
+        }
+        (Ty::Bf16x2, Ty::Ue8m0x2) => {
+            let one = |bits: u32| Format::BF16.encode(decode_ue8m0(bits as u8).into(), Round::Rn, false);
+            return Ok(map(slots, move |a: u32, (), ()| one(a >> 8) << 16 | one(a)));
+        }
+        (Ty::Ue8m0 | Ty::Ue8m0x2, _) | (_, Ty::Ue8m0 | Ty::Ue8m0x2) => return unsupported(),
+        _ => {}
+    }
     if to.half().is_some() != from.half().is_some() {
         return unsupported();
     }

@@ -5,9 +5,9 @@
 use rustc_hash::FxHashMap;
 use warploom_ptx::{Mbarrier, MbarrierOp, Operand, Reg, Scope, Sem, Space, Ty};
 
-use super::cp_async;
 use super::tma::Transfer;
-use crate::check::{Completion, Phases, Stream, Strength};
+use super::{cp_async, tcgen05};
+use crate::check::{Commitment, Completion, Phases, Stream, Strength};
 use crate::cluster::Block;
 use crate::decode::{Decoded, Decoder, Pointer};
 use crate::lanes::{Mask, Slot, each, first};
@@ -54,8 +54,14 @@ struct Inbound {
 }
 
 pub(super) enum Delivery {
-    Bulk(Transfer),
+    /// To the block of this rank.
+    Bulk(Transfer, usize),
     Bytes {
+        offset: u32,
+        data: Vec<u8>,
+    },
+    /// To a `try_cancel`, which unlike `st.async` writes through the asynchronous proxy.
+    Response {
         offset: u32,
         data: Vec<u8>,
     },
@@ -101,6 +107,21 @@ pub(super) fn expect_arrival(block: &mut Block, offset: u32) -> Step {
     state(block, offset)?.update(-1, 0).map(drop)
 }
 
+/// Checks that a lane may name this barrier in a `tcgen05.commit`.
+pub(super) fn check_usable(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace) -> Step {
+    state(&mut cx.blocks[mbar.rank], mbar.offset)?;
+    cx.check.as_mut().map_or(Ok(()), |check| check.use_mbarrier(mbar, 1 << lane))
+}
+
+/// The arrival of a `tcgen05.commit`.
+pub(super) fn arrive_committed(block: &mut Block, offset: u32, commitment: Option<&Commitment>) -> Step {
+    let state = state(block, offset)?;
+    if let (Some(phases), Some(commitment)) = (&mut state.phases, commitment) {
+        phases.complete_commit(commitment);
+    }
+    state.update(1, 0).map(drop)
+}
+
 /// The places of an asynchronous write and of its mbarrier, which must be in one block.
 pub(super) fn destination(cx: &Context<'_>, data: u64, mbar: u64) -> Step<(SharedPlace, SharedPlace)> {
     let (data, mbar) = (cx.shared_place(Space::SharedCluster, data)?, cx.shared_place(Space::SharedCluster, mbar)?);
@@ -118,14 +139,15 @@ pub(super) fn send(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, deliver
     if let (Some(phases), Some(check)) = (&mut state(block, mbar.offset)?.phases, &mut cx.check) {
         check.use_mbarrier(mbar, 1 << lane)?;
         completion = Some(match &delivery {
-            Delivery::Bulk(transfer) => {
+            Delivery::Bulk(transfer, rank) => {
                 let (completion, mut visit) = check.send(phases, Stream::Loads);
                 transfer.spans().try_for_each(|(address, len)| visit.read(address, len, 1 << lane))?;
-                let (address, len) = transfer.place(mbar.rank);
+                let (address, len) = transfer.place(*rank);
                 visit.write(address, len, 1 << lane).map(|()| completion)?
             }
-            Delivery::Bytes { offset, data } => {
-                let (completion, mut visit) = check.send(phases, Stream::Sends);
+            Delivery::Bytes { offset, data } | Delivery::Response { offset, data } => {
+                let stream = if matches!(delivery, Delivery::Bytes { .. }) { Stream::Sends } else { Stream::Responses };
+                let (completion, mut visit) = check.send(phases, stream);
                 let address = SharedPlace { offset: *offset, ..mbar }.address();
                 visit.write(address, data.len() as u64, 1 << lane).map(|()| completion)?
             }
@@ -138,35 +160,36 @@ pub(super) fn send(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, deliver
 }
 
 /// Finishes the work bound for a barrier, oldest first, until its phase completes. Returns whether there was any.
-fn deliver(block: &mut Block, mbar: u32) -> Step<bool> {
-    let (mut inbound, mut outcome, mut is_open) = (std::mem::take(&mut block.mbarriers.inbound), Ok(false), true);
+fn deliver(blocks: &mut [Block], SharedPlace { rank, offset: mbar }: SharedPlace) -> Step<bool> {
+    let (mut inbound, mut outcome, mut is_open) =
+        (std::mem::take(&mut blocks[rank].mbarriers.inbound), Ok(false), true);
     inbound.retain(|item| {
         if !is_open || item.mbar != mbar {
             return true;
         }
-        let completed = finish(block, item).map_err(|stop| stop.at(item.origin));
+        let completed = finish(blocks, rank, item).map_err(|stop| stop.at(item.origin));
         is_open = matches!(completed, Ok(false));
         outcome = completed.map(|_| true);
         false
     });
-    block.mbarriers.inbound = inbound;
+    blocks[rank].mbarriers.inbound = inbound;
     outcome
 }
 
 /// Returns whether this completed the phase.
-fn finish(block: &mut Block, Inbound { mbar, origin, delivery, completion }: &Inbound) -> Step<bool> {
+fn finish(blocks: &mut [Block], rank: usize, Inbound { mbar, origin, delivery, completion }: &Inbound) -> Step<bool> {
     let (arrivals, bytes) = match delivery {
-        Delivery::Bulk(transfer) => (0, transfer.load(&mut block.shared)?),
-        Delivery::Bytes { offset, data } => {
-            block.shared.range(*offset, data.len() as u64)?.copy_from_slice(data);
+        Delivery::Bulk(transfer, rank) => (0, transfer.load(&mut blocks[*rank].shared)?),
+        Delivery::Bytes { offset, data } | Delivery::Response { offset, data } => {
+            blocks[rank].shared.range(*offset, data.len() as u64)?.copy_from_slice(data);
             (0, data.len() as u32)
         }
         Delivery::ArrivalAfterCopies(lanes, before) => {
-            cp_async::finish_before(block, origin.warp, *lanes, *before);
+            cp_async::finish_before(&mut blocks[rank], origin.warp, *lanes, *before);
             (1, 0)
         }
     };
-    let state = state(block, *mbar)?;
+    let state = state(&mut blocks[rank], *mbar)?;
     if let (Some(phases), Some(completion)) = (&mut state.phases, completion) {
         phases.complete_work(*completion);
     }
@@ -174,8 +197,11 @@ fn finish(block: &mut Block, Inbound { mbar, origin, delivery, completion }: &In
 }
 
 /// A write that lands after its block has gone corrupts whichever block has the memory next.
-pub(super) fn check_nothing_inbound(block: &Block) -> Step {
-    match block.mbarriers.inbound.iter().find(|item| !matches!(item.delivery, Delivery::ArrivalAfterCopies(..))) {
+pub(super) fn check_nothing_inbound(blocks: &[Block], rank: usize) -> Step {
+    let own =
+        blocks[rank].mbarriers.inbound.iter().filter(|item| !matches!(item.delivery, Delivery::ArrivalAfterCopies(..)));
+    let peers = blocks.get(rank ^ 1).into_iter().flat_map(|peer| &peer.mbarriers.inbound);
+    match own.chain(peers.filter(|item| matches!(item.delivery, Delivery::Bulk(_, to) if to == rank))).next() {
         Some(item) => fault(FaultKind::Barrier, "a block exited without waiting for this copy into its shared memory")
             .map_err(|stop| stop.at(item.origin)),
         None => Ok(()),
@@ -308,7 +334,7 @@ fn has_completed(cx: &mut Context<'_>, place: SharedPlace, parity: u32, strength
     if state.parity != parity {
         return Ok(true);
     }
-    cx.device.progress += u64::from(deliver(cx.block(), offset)?);
+    cx.device.progress += u64::from(deliver(cx.blocks, place)? || tcgen05::advance(cx.blocks, place)?);
     cx.poll(Wait::Mbarrier { offset: offset as i32 - cx.device.dynamic_shared as i32, parity });
     Ok(false)
 }

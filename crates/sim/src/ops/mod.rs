@@ -4,13 +4,16 @@ mod atomic;
 mod barrier;
 mod convert;
 mod cp_async;
+mod descriptor;
 mod float;
 mod integer;
+mod launch_control;
 mod load_store;
 mod mbarrier;
 mod mma;
 mod print;
 mod shuffle;
+mod tcgen05;
 mod tensor_core;
 mod tma;
 mod wgmma;
@@ -18,6 +21,7 @@ mod wgmma;
 pub(crate) use barrier::{Barriers, ClusterBarrier};
 pub(crate) use cp_async::Copies;
 pub(crate) use mbarrier::Mbarriers;
+pub(crate) use tcgen05::{COLUMNS, Patch, STRIPS, TensorCore};
 pub(crate) use tma::Stores;
 use warploom_ptx::{Arith, BoolOp, Control, Instr, Matrix, Memory, Ty};
 pub(crate) use wgmma::{PendingWgmma, WgmmaTally};
@@ -39,15 +43,18 @@ pub(crate) fn decode(dec: &mut Decoder, instr: &Instr) -> Decoded<Action> {
         Instr::Warp(instr) => shuffle::decode(dec, instr),
         Instr::Tma(instr) => tma::decode(dec, instr),
         Instr::Matrix(instr) => matrix(dec, instr),
-        Instr::Tcgen05(_) | Instr::LaunchControl(_) => unsupported(),
+        Instr::Tcgen05(instr) => tcgen05::decode(dec, instr),
+        Instr::LaunchControl(instr) => launch_control::decode(dec, instr),
         Instr::Control(instr) => control(dec, instr),
     }
 }
 
 /// Checks what a block leaves behind when its last warp exits, and lets its stores land.
-pub(crate) fn retire(block: &mut Block) -> Step {
+pub(crate) fn retire(blocks: &mut [Block], rank: usize) -> Step {
+    mbarrier::check_nothing_inbound(blocks, rank)?;
+    tcgen05::retire(blocks, rank)?;
+    let block = &mut blocks[rank];
     wgmma::check_warpgroups(block)?;
-    mbarrier::check_nothing_inbound(block)?;
     tma::check_stores_have_read(block)?;
     drain(block);
     Ok(())

@@ -96,7 +96,7 @@ impl Product {
 
 /// The 16 sums of each of 8 columns. No input has more than 11 significant bits, so products need no fusing.
 #[inline(always)]
-fn multiply(by_k: &[[f32; 16]], columns: &[[f32; 32]; 8]) -> [[f32; 16]; 8] {
+pub(super) fn multiply(by_k: &[[f32; 16]], columns: &[[f32; 32]; 8]) -> [[f32; 16]; 8] {
     #[inline(always)]
     fn add_scaled(sums: &mut [f32; 16], a: &[f32; 16], b: f32) {
         for row in 0..16 {
@@ -119,7 +119,7 @@ fn multiply(by_k: &[[f32; 16]], columns: &[[f32; 32]; 8]) -> [[f32; 16]; 8] {
 }
 
 #[inline(always)]
-fn decode(ty: Ty, bytes: &Line, values: &mut [f32; 32]) {
+pub(super) fn decode(ty: Ty, bytes: &Line, values: &mut [f32; 32]) {
     #[inline(always)]
     fn elements<const N: usize>(bytes: &Line, values: &mut [f32; 32], f: impl Fn([u8; N]) -> f32) {
         for (value, &element) in values.iter_mut().zip(bytes.as_chunks().0) {

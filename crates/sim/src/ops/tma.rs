@@ -4,7 +4,7 @@
 //! its mbarrier fails. A store reads shared memory at the wait that covers it, and writes at a wait without `.read`, or
 //! else when its block exits.
 
-use warploom_ptx::{Address, AtomicOp, Keyword, Operand, Space, Tma, Ty};
+use warploom_ptx::{Address, AtomicOp, CtaGroup, Keyword, Operand, Space, Tma, Ty};
 
 use super::atomic::{self, Combine};
 use super::load_store::{read, write};
@@ -162,16 +162,20 @@ fn stores<'a>(cx: &'a mut Context<'_>) -> &'a mut Stores {
 
 pub(super) fn decode(dec: &mut Decoder, instr: &Tma) -> Decoded<Action> {
     match *instr {
-        Tma::Load { dst, map, ref coords, mbar, multicast, .. } => {
+        Tma::Load { group, dst, map, ref coords, mbar, multicast, .. } => {
             let (tensor, dst, mbar) = (Tensor::new(dec, map, coords)?, dec.pointer(dst)?, dec.pointer(mbar)?);
             let multicast = dec.optional(multicast, Ty::B16)?;
             Ok(per_lane(move |cx, lane| {
                 let regs = &cx.warp.regs;
-                let (place, mbar) = mbarrier::destination(cx, dst.get(regs, lane), mbar.get(regs, lane))?;
+                let (dst, mbar, is_pair) = (dst.get(regs, lane), mbar.get(regs, lane), group == CtaGroup::Two);
+                let (place, mbar) = if is_pair { paired(cx, dst, mbar) } else { mbarrier::destination(cx, dst, mbar) }?;
                 let ranks = multicast.map_or(1 << place.rank, |mask| regs.row(mask)[lane] & 0xFFFF);
                 let (transfer, _) = tensor.transfer(cx, lane, place.offset, Intent::Read)?;
                 transfer.count(cx, Intent::Read);
-                each(ranks).try_for_each(|rank| start_load(cx, lane, SharedPlace { rank, ..mbar }, transfer.clone()))
+                each(ranks).try_for_each(|rank| {
+                    let mbar = SharedPlace { rank: if is_pair { rank & !1 | mbar.rank & 1 } else { rank }, ..mbar };
+                    start_load(cx, lane, rank, mbar, transfer.clone())
+                })
             }))
         }
         Tma::Store { reduce, map, ref coords, src, .. } => {
@@ -189,7 +193,7 @@ pub(super) fn decode(dec: &mut Decoder, instr: &Tma) -> Decoded<Action> {
                 let (place, mbar) = mbarrier::destination(cx, dst.get(regs, lane), mbar.get(regs, lane))?;
                 let transfer = run.transfer(cx, lane, place.offset, Intent::Read)?;
                 transfer.count(cx, Intent::Read);
-                start_load(cx, lane, mbar, transfer)
+                start_load(cx, lane, mbar.rank, mbar, transfer)
             }))
         }
         Tma::StoreBytes { dst, src, bytes } => {
@@ -223,11 +227,23 @@ fn reduction(op: AtomicOp, ty: Ty) -> Step<Combine> {
     Combine::new(op, ty).or_else(|_| fault(FaultKind::IllegalInstruction, message()))
 }
 
-fn start_load(cx: &mut Context<'_>, lane: usize, mbar: SharedPlace, transfer: Transfer) -> Step {
-    cx.peer(mbar.rank)?;
+/// With `.cta_group::2`, the mbarrier may also be in the other block of the destination's pair.
+fn paired(cx: &Context<'_>, data: u64, mbar: u64) -> Step<(SharedPlace, SharedPlace)> {
+    let (data, mbar) = (cx.shared_place(Space::SharedCluster, data)?, cx.shared_place(Space::SharedCluster, mbar)?);
+    if data.rank / 2 != mbar.rank / 2 {
+        return fault(
+            FaultKind::IllegalInstruction,
+            "the destination and its mbarrier are in different pairs of blocks",
+        );
+    }
+    Ok((data, mbar))
+}
+
+fn start_load(cx: &mut Context<'_>, lane: usize, rank: usize, mbar: SharedPlace, transfer: Transfer) -> Step {
+    cx.peer(rank).and(cx.peer(mbar.rank))?;
     // The write may also come at once, which a reader that still needs the old contents must notice.
-    spoil(transfer.extent(&mut cx.blocks[mbar.rank].shared)?);
-    mbarrier::send(cx, lane, mbar, Delivery::Bulk(transfer))
+    spoil(transfer.extent(&mut cx.blocks[rank].shared)?);
+    mbarrier::send(cx, lane, mbar, Delivery::Bulk(transfer, rank))
 }
 
 fn start_store(cx: &mut Context<'_>, lane: usize, transfer: Transfer, reduce: Option<Combine>) -> Step {
