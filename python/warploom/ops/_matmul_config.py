@@ -18,6 +18,7 @@ class Card(NamedTuple):
     hopper: bool
     multiprocessors: int
     shared_bytes: int
+    blackwell: bool = False  # Whether the target is sm_100a, which a card does not get by default.
 
 
 class Problem(NamedTuple):
@@ -53,7 +54,8 @@ class Config(NamedTuple):
 @functools.cache
 def card_of(device: torch.device) -> Card:
     facts = _native.device_facts(device.index if device.type == "cuda" else None)
-    return Card(facts["capability"] == 90, facts["multiprocessor_count"], facts["max_shared_mem"])
+    sizes = facts["multiprocessor_count"], facts["max_shared_mem"]
+    return Card(facts["capability"] == 90, *sizes, facts["target"] == "sm_100a")
 
 
 @functools.lru_cache(maxsize=4096)

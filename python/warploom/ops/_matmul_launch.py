@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from warploom._host import cdiv
+from warploom.ops import _matmul_blackwell as blackwell
 from warploom.ops import _matmul_kernels as kernels
 from warploom.ops._matmul_config import Card, Config, Problem, card_of, choose
 from warploom.tools.tensor_descriptor import TensorDescriptor
@@ -79,7 +80,11 @@ def multiply(
     heavy_finish = activation not in (None, "relu") or epilogue is not None
     ahead = [i for i, x in enumerate(arguments) if card.hopper and _loads_ahead(x, c)][:MAX_FETCHED]
     shape = (batches, m, n, k, a.itemsize, sum(x.itemsize for x in outputs), a_transposed, not b_by_k)
-    config = chooser(Problem(*shape, promote or by_blocks, by_blocks, heavy_finish, 2 * len(ahead)), card)
+    problem = Problem(*shape, promote or by_blocks, by_blocks, heavy_finish, 2 * len(ahead))
+    if card.blackwell:
+        _multiply_on_blackwell(a, b, outputs, scales if by_blocks else None, finish, problem, card)
+        return result
+    config = chooser(problem, card)
 
     split = config.splits > 1
     targets = [_padded(c, config.splits * batches, m, n, torch.float32)] if split else outputs
@@ -105,6 +110,23 @@ def multiply(
     if split:
         _combine(targets[0], outputs, config.splits, finish, card)
     return result
+
+
+def _multiply_on_blackwell(
+    a: torch.Tensor, b: torch.Tensor, outputs: Sequence[torch.Tensor], scales: Any, finish: Any, p: Problem, card: Card
+) -> None:
+    tiles = blackwell.choose(p, card)
+    bm, bn, bk, _, _, pair, _, splits = tiles
+    targets = [_padded(outputs[0], splits * p.batches, p.m, p.n, torch.float32)] if splits > 1 else outputs
+    blackwell.gemm[(splits * p.batches * cdiv(p.m, pair * bm) * pair * cdiv(p.n, bn),)](
+        _describe(a, bk, bm) if p.a_transposed else _describe(a, bm, bk),
+        _describe(b, bn, bk) if p.b_transposed else _describe(b, bk, bn),
+        tuple(_describe(x, bm, blackwell.PIECE) if _aligned(x) else (x, *x.stride()) for x in targets),
+        p.m, p.n, p.k, splits, scales, None if splits > 1 else finish, *tiles[:-1], p.a_transposed, p.b_transposed,
+        cluster=pair, launch_pdl=True,
+    )  # fmt: skip
+    if splits > 1:
+        _combine(targets[0], outputs, splits, finish, card)
 
 
 def result_shape(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...]:
