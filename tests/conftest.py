@@ -89,12 +89,12 @@ def ptxas_accepts_every_kernel():
 
 @pytest.fixture
 def lean_kernels():
-    """Fails a test that compiles a kernel for Hopper which spills, or whose wgmma ptxas serializes."""
+    """Fails a test that compiles a kernel for Hopper or Blackwell which spills, or whose wgmma ptxas serializes."""
     kernels = []
     warploom._native.compile_hooks.append(kernels.append)
     yield
     warploom._native.compile_hooks.remove(kernels.append)
-    for kernel in kernels if toolkit.HOPPER else []:
+    for kernel in kernels if toolkit.TMA else []:
         assembly = toolkit.assemble(kernel)
         assert not assembly.spilled_bytes and "(C75" not in assembly.log, f"{kernel.name}: {assembly.log}"
 

@@ -76,9 +76,14 @@ def test_one_warp_builds_sums_in_their_slots(device, lean_kernels, bm, bn, slots
 
 
 def test_two_blocks_that_share_a_right_operand_multiply_together(device):
-    alone, paired = run_in_roles(device, 128, 64), run_in_roles(device, 128, 64, cluster=2)
-    assert "tcgen05.mma.cta_group::2" in paired.asm["ptx"] and "cta_group::1" not in paired.asm["ptx"]
-    assert alone.metadata.shared - paired.metadata.shared > 3 * 32 * 32
+    ptx = run_in_roles(device, 128, 64, cluster=2).asm["ptx"]
+    assert "tcgen05.mma.cta_group::2" in ptx and "cta_group::1" not in ptx
+
+
+def test_no_more_blocks_start_than_have_columns(device):
+    compiled = run_in_roles(device, 64, 128)
+    assert re.search(r"tcgen05\.alloc.*, 256;", compiled.asm["ptx"])
+    assert 2 * compiled.metadata.shared < toolkit.SHARED_BYTES < 3 * (compiled.metadata.shared + 1024)
 
 
 def test_blocks_that_may_part_ways_only_multicast(device):
@@ -246,4 +251,4 @@ def test_interleaved_scales_go_from_their_slot_to_tensor_memory(device):
     c = torch.empty(128, 128, device=device)
     loop = main_loop(interleaved[(1,)](*codes, *(TensorDescriptor.from_tensor(s, [32, 16]) for s in scales), c, 5))
     assert torch.equal(c.cpu().double(), x @ y.T)
-    assert loop.count("tcgen05.cp") == 2 and loop.count("try_wait") == 1 and "shared.b" not in loop
+    assert loop.count("tcgen05.cp") == 2 and loop.count("try_wait") == 1 and "st.shared" not in loop

@@ -133,6 +133,8 @@ pub enum BarrierPurpose {
     Load,
     /// Waiting for this copy's turn.
     Turn,
+    /// Waiting for the role's own dots.
+    Dots,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

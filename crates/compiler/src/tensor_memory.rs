@@ -7,6 +7,7 @@ use warploom_ir::tensor::Tensor;
 use warploom_ir::{Function, Inst, PipeId, Value};
 use warploom_layout::TensorLayout;
 
+use crate::Target;
 use crate::unit::Tickets;
 
 /// The columns that a multiprocessor has.
@@ -50,6 +51,13 @@ impl Ring {
 }
 
 impl TensorPlan {
+    /// The shared memory that keeps a multiprocessor from starting more blocks than it has columns for. Those would
+    /// only wait, and two clusters could each wait for columns that the other holds.
+    pub fn least_shared_bytes(&self, target: Target) -> u32 {
+        // A block takes 1 KB more than it asks for, and the multiprocessor has that much more than a block may.
+        COLUMNS.checked_div(self.columns).map_or(0, |blocks| (target.shared_bytes() + 1024) / (blocks + 1))
+    }
+
     /// The rows of A and the columns of B that one instruction reads in this block, for a result in `to`.
     pub fn extents(&self, f: &Function, to: Value) -> [u32; 2] {
         let layout = &self.views[&to];

@@ -61,6 +61,7 @@ fn summarize<'a>(kernel: &CompiledKernel, blocked: &'a [BlockedWarp]) -> Vec<(St
             Some(BarrierPurpose::Pop(pipe)) => format!("{who} waits to pop from pipe `{pipe}`, which is empty"),
             Some(BarrierPurpose::Push(pipe)) => format!("{who} waits to push to pipe `{pipe}`, which is full"),
             Some(BarrierPurpose::Load) => format!("{who} waits for a descriptor's load"),
+            Some(BarrierPurpose::Dots) => format!("{who} waits for its dots"),
             Some(BarrierPurpose::Turn) => format!("{who} waits for its turn"),
             None if matches!(wait, Wait::NamedBarrier { .. }) => format!("{who} waits for other warps at a barrier"),
             None => format!("{who} waits for {wait}"),

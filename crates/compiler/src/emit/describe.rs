@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use warploom_ir::{Block, Function, LoopKind, Op, Span, Value};
 
+use super::tcgen05::ticket_barriers;
 use crate::analysis::{pointer_roots, written_roots};
 use crate::unit::{Tickets, Unit};
 use crate::{Assertion, BarrierInfo, BarrierPurpose, Kernel, KernelParam, RoleInfo};
@@ -60,7 +61,7 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
         params,
         threads: if unit.threads.open { 32 } else { 32 * unit.warps },
         thread_code: unit.threads.clone(),
-        shared_bytes: unit.shared_bytes,
+        shared_bytes: unit.shared_bytes.max(unit.tensor.least_shared_bytes(unit.options.target)),
         cluster: unit.options.cluster,
         persistent: is_persistent(f),
         registers: unit.registers,
@@ -93,6 +94,7 @@ fn barriers(unit: &Unit) -> Vec<BarrierInfo> {
         all.push(loads(role.tickets, role.copies));
         all.extend(role.turns.map(|turns| (turns..turns + 8 * role.copies, BarrierPurpose::Turn)));
     }
+    all.extend(ticket_barriers(unit).map(|(offsets, _)| (offsets, BarrierPurpose::Dots)));
     all.retain(|(offsets, _)| !offsets.is_empty());
     all.sort_by_key(|(offsets, _)| offsets.start);
     all.into_iter().map(|(offsets, purpose)| BarrierInfo { offsets, purpose }).collect()

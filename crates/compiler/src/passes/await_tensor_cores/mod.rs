@@ -119,7 +119,7 @@ impl Awaiter<'_> {
             let inst = block.insts.get(position);
             let needed = pending.0.iter().filter(|(what, _)| inst.map_or(last(what), |inst| self.follows(inst, what)));
             if let Some(since) = needed.map(|(_, since)| *since).max() {
-                // A wait at the end of a block has the number of what comes next, and perhaps waits too.
+                // Until `give_tickets`, a ticket only has to differ from those of the enclosing blocks.
                 let (commit, ticket) = (numbers.partition_point(|&at| at <= since), numbers[position] + (first << 32));
                 let span = inst.or(block.insts.last()).map_or(self.unit.f.span, |inst| inst.span);
                 placed[commit].push(Inst::new(Tensor::Commit(Listener::Ticket(ticket)), &[], span));
