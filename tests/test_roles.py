@@ -325,6 +325,28 @@ def test_all_gather_orders_values_by_rank(device, cluster, width):
 
 
 @wl.jit
+def passed_around(x, out, trips, W: tl.constexpr):
+    with wl.role("gather", warps=2, copies=2) as me:
+        places = (tl.program_id(0) * 2 + me) * W + tl.arange(0, W)
+        own = tl.load(x + places)
+        for _ in range(trips):
+            before = tl.arange(0, 4)[:, None] == (tl.program_id(0) + 3) % 4
+            own = tl.max(tl.where(before, wl.all_gather(own).to(tl.float64), 0.0), 0).to(own.dtype)
+        tl.store(out + places, own)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("dtype", "width"), [(torch.bool, 4), (torch.uint8, 1), (torch.bfloat16, 256), (torch.int64, 2)], ids=str
+)
+def test_all_gather_in_a_role_pairs_its_copies(device, dtype, width):
+    x = whole_numbers(4, 2, width, dtype=torch.int32).abs().to(dtype)
+    out = torch.zeros_like(x, device=device)
+    passed_around[(4,)](x.to(device), out, 7, width, cluster=4)
+    assert torch.equal(out.cpu(), x.roll(7, 0))
+
+
+@wl.jit
 def keeps_the_first(x, out, STAGES: tl.constexpr, FORM: tl.constexpr):
     tiles = wl.pipe(stages=STAGES)
     with wl.role("load", warps=1):

@@ -45,6 +45,8 @@ pub struct Unit {
     pub staged: u32,
     /// The layout of each view of shared memory.
     pub views: FxHashMap<Value, SharedLayout>,
+    /// One for each `Exchange`, in their order. From `lower_tiles`.
+    pub mailboxes: Vec<Mailbox>,
 
     /// The bytes of each `Alloc`; in a role, those of its first copy. From `allocate_shared`.
     pub buffers: FxHashMap<Value, Range<u32>>,
@@ -100,6 +102,30 @@ pub struct RolePlan {
 pub struct Tickets {
     pub offset: u32,
     pub count: u32,
+}
+
+/// Where the blocks of a cluster leave their values for this one: two buffers for each copy of the role, and then an
+/// mbarrier for each buffer.
+pub struct Mailbox {
+    /// All the values, and one block's.
+    pub whole: SharedLayout,
+    pub part: SharedLayout,
+    /// From `allocate_shared`, as is the rest.
+    pub offset: u32,
+    pub copies: u32,
+    /// Whether it is used in a loop.
+    pub repeats: bool,
+}
+
+impl Mailbox {
+    pub fn stride(&self) -> u32 {
+        self.whole.bytes().next_multiple_of(16)
+    }
+
+    pub fn barriers(&self) -> Range<u32> {
+        let start = self.offset.saturating_add(self.stride().saturating_mul(2 * self.copies));
+        start..start.saturating_add(16 * self.copies)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -204,6 +230,7 @@ impl Unit {
             layouts: FxHashMap::default(),
             staged: 0,
             views: FxHashMap::default(),
+            mailboxes: Vec::new(),
             buffers: FxHashMap::default(),
             tickets: Tickets::default(),
             shared_bytes: 0,

@@ -51,6 +51,11 @@ pub enum Machine {
         to: Value,
         value: Value,
     },
+    /// Sends the value to every block of the cluster through the kernel's `mailbox`-th mailbox, and gives all of theirs.
+    Exchange {
+        mailbox: usize,
+        value: Value,
+    },
     /// The element of `from` whose position along `axis` is `indices`.
     SharedGather {
         from: Value,
@@ -203,6 +208,7 @@ macro_rules! visit_operands {
                 [view].into_iter().chain(offsets).for_each($visit)
             }
             Machine::Borrow { .. } | Machine::GiveBack { .. } | Machine::ClusterBarrier | Machine::ScheduleFence => {}
+            Machine::Exchange { value, .. } => $visit(value),
             Machine::ShareWithCluster { to, value } => [to, value].into_iter().for_each($visit),
             Machine::AsyncCopy { to, ptr, mask } => [to, ptr].into_iter().chain(mask).for_each($visit),
             Machine::Wgmma { a, b, acc } => [a, b].into_iter().chain(acc).for_each($visit),

@@ -16,6 +16,7 @@ mod fp8;
 mod global;
 mod index;
 mod integer;
+mod mailbox;
 mod pipes;
 mod prune;
 mod reduce;
@@ -69,6 +70,7 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         uses: use_counts(f, &f.body),
         owned: FxHashMap::default(),
         homes: FxHashMap::default(),
+        exchanges: Vec::new(),
         elements: Default::default(),
         factors: FxHashMap::default(),
         params: Vec::new(),
@@ -104,6 +106,8 @@ struct Emitter<'a> {
     owned: FxHashMap<Value, usize>,
     /// The registers of a loop that a product is to accumulate this value in.
     homes: FxHashMap<Value, Vec<ptx::Reg>>,
+    /// How often the thread has used each mailbox.
+    exchanges: Vec<ptx::Reg>,
     elements: index::Elements,
     /// The operands of each tile of float products that a sum may absorb.
     factors: FxHashMap<Value, [Rc<[Val]>; 2]>,
@@ -263,6 +267,7 @@ impl<'a> Emitter<'a> {
             Machine::SharedLoad { from } => self.shared_load(from, result()),
             Machine::SharedStore { to, value } => self.shared_store(to, value),
             Machine::ShareWithCluster { to, value } => self.share_with_cluster(to, value),
+            Machine::Exchange { mailbox, value } => self.exchange(mailbox, value, result()),
             Machine::ClusterBarrier => self.cluster_barrier(false),
             Machine::SharedGather { from, indices, axis } => self.shared_gather(from, indices, axis, result()),
             Machine::TmaLoad { map, ref offsets, to, ref transfer, multicast } => {

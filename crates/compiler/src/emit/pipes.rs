@@ -82,7 +82,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn wait(&mut self, barrier: Val, parity: Reg, order: Option<(Sem, Scope)>) {
+    pub(super) fn wait(&mut self, barrier: Val, parity: Reg, order: Option<(Sem, Scope)>) {
         let (addr, d, again) =
             (self.code.address(barrier, DType::U32), self.code.fresh(RegClass::Pred), self.code.label());
         self.code.place(again);

@@ -113,6 +113,10 @@ impl<'a> Emitter<'a> {
             barriers.extend(role.turns.map(|turns| (turns..turns + 8 * role.copies, role.warps)));
             words.extend(role.turns.map(|turns| (turns + 8 * role.copies, 0)));
         }
+        for mailbox in &unit.mailboxes {
+            barriers.push((mailbox.barriers(), 1 + if mailbox.repeats { unit.options.cluster } else { 0 }));
+        }
+        self.exchanges = unit.mailboxes.iter().map(|_| self.code.variable(RegClass::B32, 0)).collect();
         barriers.retain(|(offsets, _)| !offsets.is_empty());
         barriers.sort_by_key(|(offsets, _)| offsets.start);
         words.sort_unstable();
@@ -136,7 +140,10 @@ impl<'a> Emitter<'a> {
                 self.code.push(Barrier::FenceProxyAsync { space: Space::Shared });
             }
             // Other blocks need only the mbarriers, whose own fence is far cheaper than a release of everything.
-            if self.spans_cluster() {
+            if self.joins_late() {
+                self.code.push(Barrier::FenceMbarrierInit);
+                self.code.push(Barrier::ClusterArrive { relaxed: true, aligned: true });
+            } else if self.spans_cluster() || !unit.mailboxes.is_empty() {
                 self.code.push(Barrier::FenceMbarrierInit);
                 self.cluster_barrier(true);
             }
@@ -153,7 +160,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn spans_cluster(&self) -> bool {
+    pub(super) fn spans_cluster(&self) -> bool {
         self.unit.pipes.iter().any(|plan| plan.multicast)
     }
 

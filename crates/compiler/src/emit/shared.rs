@@ -1,7 +1,7 @@
 //! Views of shared memory, and ordinary accesses to it.
 
 use warploom_ir::{BinaryOp, DType, Machine, Value};
-use warploom_layout::{Access, AccessKind, RegisterLayout, Step};
+use warploom_layout::{Access, AccessKind, RegisterLayout, SharedLayout, Step};
 use warploom_ptx::{Address, Convert, Matrix, Memory, Operand, Reg, RegClass, ShflMode, Space, Special, Ty};
 
 use super::code::Pure;
@@ -34,18 +34,28 @@ impl Emitter<'_> {
         layout: &RegisterLayout,
         matrices: bool,
     ) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
+        self.steps_from(self.scalar(view), &self.unit.views[&view], layout, matrices)
+    }
+
+    pub(super) fn steps_from(
+        &mut self,
+        start: Val,
+        view: &SharedLayout,
+        layout: &RegisterLayout,
+        matrices: bool,
+    ) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
         let plan = if matrices { Access::new } else { Access::by_vectors };
-        let access = plan(layout, &self.unit.views[&view]);
+        let access = plan(layout, view);
         let own = self.code.linear(self.team.thread, layout.threads().from(), &access.threads);
         let step = |Step { term, registers }| {
             let offset = self.code.integer(BinaryOp::Xor, DType::U32, own, Val::constant(term.xor.into()));
-            let address = self.code.add(DType::U32, self.scalar(view), offset).offset(DType::U32, term.add);
+            let address = self.code.add(DType::U32, start, offset).offset(DType::U32, term.add);
             (self.code.address(address, DType::U32), registers)
         };
         (access.kind, access.steps.into_iter().map(step).collect())
     }
 
-    fn read(&mut self, kind: AccessKind, addr: Address, dtype: DType, elements: usize) -> Vec<Val> {
+    pub(super) fn read(&mut self, kind: AccessKind, addr: Address, dtype: DType, elements: usize) -> Vec<Val> {
         let (ty, class, count) = memory_form(dtype, elements);
         let words: Vec<Reg> = (0..count).map(|_| self.code.fresh(class)).collect();
         let d = words.clone();

@@ -1,8 +1,8 @@
 //! Gives every buffer, slot and barrier its place in shared memory.
 //!
 //! Buffers whose lives do not overlap share memory, and `place_barriers` orders their accesses. The pipes and buffers
-//! of a group of roles live as long as the group, so groups in different branches overlay each other. Barriers come
-//! last, and are never overlaid.
+//! of a group of roles live as long as the group, so groups in different branches overlay each other. Mailboxes and
+//! barriers come last, and are never overlaid.
 
 use std::ops::Range;
 
@@ -21,6 +21,7 @@ pub fn run(unit: &mut Unit) -> Result {
         let mut heap = Heap::default();
         heap.take_fields(unit.pipes.iter_mut().filter(|pipe| pipe.multicast));
         Allocator { definitions: Definitions::of(body), unit }.block(body, &mut heap);
+        survey_mailboxes(unit, body, 1, false);
         let mut turns = Vec::new();
         body.walk(&mut |inst| {
             let takes_turns =
@@ -30,6 +31,10 @@ pub fn run(unit: &mut Unit) -> Result {
         turns.iter().for_each(|role| unit.roles.get_mut(role).expect("every role has a plan").turns = Some(0));
         heap.end
     });
+    for mailbox in &mut unit.mailboxes {
+        mailbox.offset = end.min(u32::MAX / 2).next_multiple_of(16);
+        end = mailbox.barriers().end;
+    }
     let mut reserve = |bytes: u32| {
         let start = end.min(u32::MAX / 2).next_multiple_of(8);
         end = start + bytes;
@@ -57,6 +62,18 @@ pub fn run(unit: &mut Unit) -> Result {
         unit.options.target.shared_bytes(),
         "use fewer stages or smaller tiles",
     )
+}
+
+fn survey_mailboxes(unit: &mut Unit, block: &Block, copies: u32, repeats: bool) {
+    for inst in &block.insts {
+        if let Op::Machine(Machine::Exchange { mailbox, .. }) = inst.op {
+            (unit.mailboxes[mailbox].copies, unit.mailboxes[mailbox].repeats) = (copies, repeats);
+        }
+        for (index, nested) in inst.blocks.iter().enumerate() {
+            let copies = if let Op::Roles(roles) = &inst.op { roles[index].copies } else { copies };
+            survey_mailboxes(unit, nested, copies, repeats || matches!(inst.op, Op::Loop { .. }));
+        }
+    }
 }
 
 #[derive(Default)]

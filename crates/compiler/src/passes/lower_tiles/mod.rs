@@ -110,7 +110,7 @@ impl Lowering<'_> {
             (Op::Atomic { .. }, layout) => self.atomic(&mut inst, layout),
             (Op::Thread(Thread::PrintTile { value, .. }), _) => *value = self.in_registers(*value),
             (Op::DescStore { .. }, _) => self.staged_store(&mut inst),
-            (Op::AllGather { .. }, _) => self.all_gather(&mut inst)?,
+            (Op::AllGather { .. }, _) => self.all_gather(&mut inst),
             (Op::Machine(Machine::Convert { x }), Some(layout)) => {
                 *x = self.materialize(*x, &layout);
             }

@@ -194,6 +194,12 @@ impl Placer<'_> {
             Machine::SharedStore { to, .. } => {
                 access(to, Kind::Write).into_iter().for_each(|access| point.ordinary(access))
             }
+            // One warp tells the other blocks that every thread has read what they sent before.
+            Machine::Exchange { mailbox, .. } => {
+                let access = Access::new(Memory::Buffer(self.unit.mailboxes[mailbox].barriers()), Kind::Write);
+                point.barrier_if(|earlier| earlier.conflicts(&access));
+                insert(&mut point.state.unordered, access);
+            }
             // The other blocks must have started and finished with the buffer, and then must have written it.
             Machine::ShareWithCluster { to, .. } => {
                 let written = access(to, Kind::Write).expect("the buffer was placed");
