@@ -65,7 +65,7 @@ def test_a_tile_of_flags_hands_over_to_the_roles_that_pop(device):
 
 
 @wl.jit
-def mailbox(box, described, full, empty, tickets, out, TRIPS: tl.constexpr):
+def mailbox(box, described, full, empty, tickets, out, TRIPS: tl.constexpr, RELEASE: tl.constexpr):
     at = tl.arange(0, 16)[:, None] * 32 + tl.arange(0, 32)[None, :]
     if tl.atomic_add(tickets, 1) == 0:
         for trip in range(TRIPS):
@@ -78,18 +78,32 @@ def mailbox(box, described, full, empty, tickets, out, TRIPS: tl.constexpr):
             for trip in range(TRIPS):
                 wl.wait(full, trip + 1)
                 letters.push(tl.load(box + at) if described is None else described.load([0, 0]))
-                wl.signal(empty)
+                if RELEASE == "signal":
+                    wl.signal(empty)
+                else:
+                    tl.atomic_add(empty, 1, sem=RELEASE)
         with wl.role("file", warps=4):
             for trip in range(TRIPS):
                 tl.store(out + trip * 512 + at, letters.pop())
 
 
-@pytest.mark.parametrize("by_descriptor", [False, True])
-def test_a_signal_follows_the_loads_that_were_pushed(device, by_descriptor):
+def deliver(device, by_descriptor, release):
     box, out = (torch.zeros(shape, dtype=torch.int32, device=device) for shape in ((16, 32), (6, 512)))
     flags = torch.zeros(3, 4, dtype=torch.int32, device=device)
-    mailbox[(2,)](box, TensorDescriptor.from_tensor(box, [16, 32]) if by_descriptor else None, *flags, out, 6)
-    assert torch.equal(out.cpu(), torch.arange(6)[:, None] + torch.arange(512))
+    mailbox[(2,)](box, TensorDescriptor.from_tensor(box, [16, 32]) if by_descriptor else None, *flags, out, 6, release)
+    return out.cpu()
+
+
+@pytest.mark.parametrize(("by_descriptor", "release"), [(False, "signal"), (True, "signal"), (False, "release")])
+def test_a_signal_follows_the_loads_that_were_pushed(device, by_descriptor, release):
+    assert torch.equal(deliver(device, by_descriptor, release), torch.arange(6)[:, None] + torch.arange(512))
+
+
+@pytest.mark.simulator
+def test_a_race_names_no_role_in_a_branch_without_roles():
+    with pytest.raises(wl.KernelFault, match='in role "fetch"') as caught:
+        deliver("cpu", False, "relaxed")
+    assert str(caught.value).count("in role") == 1
 
 
 @wl.jit

@@ -86,7 +86,8 @@ fn role_of<'a>(kernel: &'a CompiledKernel, warp: u32, location: &Location) -> Op
         let at = location.source.as_ref();
         at.is_some_and(|at| role.lines.iter().any(|(path, line)| *line == at.line && *path == at.file))
     };
-    candidates().find(has_line).or_else(|| candidates().next())
+    // Code in a branch that has no roles, or before them, belongs to none.
+    candidates().find(has_line).or_else(|| candidates().next().filter(|_| location.source.is_none()))
 }
 
 fn role_name(role: &RoleInfo) -> String {

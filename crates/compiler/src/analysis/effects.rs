@@ -1,7 +1,7 @@
 //! What instructions do to global memory.
 
 use rustc_hash::FxHashMap;
-use warploom_ir::{Block, Inst, Machine, Op, Value};
+use warploom_ir::{Block, Inst, Machine, Op, Ordering, Value};
 
 use crate::unit::Unit;
 
@@ -14,6 +14,16 @@ pub fn may_write(inst: &Inst) -> bool {
         Op::InlineAsm { pure, .. } => !pure,
         Op::Thread(ref op) => op.has_effect(),
         Op::Load { hints, .. } => hints.volatile,
+        _ => false,
+    }
+}
+
+/// Whether the instruction tells other blocks that the accesses before it are over, so that they may overwrite what
+/// those read. An atomic whose result is used is taken for a ticket, which tells them nothing.
+pub fn is_signal(inst: &Inst, uses: &[u32]) -> bool {
+    match inst.op {
+        Op::Signal { .. } => true,
+        Op::Atomic { ordering: Ordering::Release | Ordering::AcqRel, .. } => uses[inst.results[0].index()] == 0,
         _ => false,
     }
 }

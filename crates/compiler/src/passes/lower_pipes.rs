@@ -12,8 +12,8 @@ use warploom_ir::{Block, DType, Inst, LoopKind, Machine, Op, PipeId, Span, Tile,
 use warploom_layout::{Boxes, MatrixDescriptor, Operand, Product, SharedLayout, Space};
 
 use crate::analysis::{
-    Definitions, Strides, index_values, may_write, overtaken_tiles, pointer_roots, product_of, shape_relation,
-    use_counts, written_roots,
+    Definitions, Strides, index_values, is_signal, may_write, overtaken_tiles, pointer_roots, product_of,
+    shape_relation, use_counts, written_roots,
 };
 use crate::error::Result;
 use crate::unit::{FieldPlan, Unit};
@@ -70,16 +70,20 @@ fn tiled(tile: &Tile) -> SharedLayout {
 }
 
 impl Lowering<'_> {
-    /// A role does not wait for the loads that it builds in slots, so it must not go on to overwrite their source.
+    /// A role does not wait for the loads that it builds in slots, so it must not go on to overwrite their source,
+    /// or to tell another block that it may.
     fn find_overwritten(&mut self, body: &Block) {
         if self.unit.pipes.iter().all(|pipe| pipe.borrowed) {
             return;
         }
         let (roots, definitions) = (pointer_roots(&self.unit.f, body), Definitions::of(body));
-        let mut roles = Vec::new();
+        let (uses, mut roles) = (use_counts(&self.unit.f, body), Vec::new());
         body.walk(&mut |inst| roles.extend(inst.blocks.iter().filter(|_| matches!(inst.op, Op::Roles(_)))));
         for role in roles {
-            let written = written_roots(self.unit, &roots, role);
+            let mut written = written_roots(self.unit, &roots, role);
+            let mut from_first_push =
+                role.insts.iter().skip_while(|inst| !inst.any(&|inst| matches!(inst.op, Op::Push { .. })));
+            written.extend(from_first_push.any(|inst| inst.any(&|inst| is_signal(inst, &uses))).then_some(None));
             role.walk(&mut |inst| {
                 let Op::Push { pipe, values, .. } = &inst.op else { return };
                 for mut value in values.iter().copied() {
