@@ -2,8 +2,10 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUevent, CUstream};
 
 use crate::Gpu;
@@ -31,6 +33,19 @@ impl Stream {
 
     pub(crate) fn raw(self) -> CUstream {
         self.0 as CUstream
+    }
+}
+
+/// A launch in the stream must come while it exists.
+impl From<&CudaStream> for Stream {
+    fn from(stream: &CudaStream) -> Self {
+        Self(stream.cu_stream() as usize)
+    }
+}
+
+impl From<&Arc<CudaStream>> for Stream {
+    fn from(stream: &Arc<CudaStream>) -> Self {
+        Self::from(&**stream)
     }
 }
 

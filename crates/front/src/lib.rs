@@ -28,6 +28,7 @@ pub use constant::{Constant, Object, Resolver};
 pub use declared::Declared;
 pub use definition::{Annotation, Definition, Parameter};
 pub use error::Error;
+pub use limits::SOURCE_BYTES;
 pub use module::Module;
 pub use names::{Builtin, Namespace};
 pub use threads::{Form, Item, ThreadArgument};

@@ -1,7 +1,7 @@
 //! Memory that a Rust program owns, on either kind of device.
 
 use std::cell::UnsafeCell;
-use std::{ptr, slice};
+use std::{iter, ptr, slice};
 
 use warploom_cuda::{Gpu, Memory};
 
@@ -22,6 +22,21 @@ enum Storage {
     Gpu(Memory),
 }
 
+impl Storage {
+    /// Each line starts with one of `chunks`, and ends with zeros.
+    fn host<'a>(bytes: usize, chunks: impl Iterator<Item = &'a [u8]>) -> Result<Self, Error> {
+        let (count, mut lines) = (bytes.div_ceil(size_of::<Line>()), Vec::new());
+        let shortage = |_| Error::Device(format!("the host is out of memory: {bytes} bytes were asked for"));
+        lines.try_reserve_exact(count).map_err(shortage)?;
+        lines.extend(chunks.take(count).map(|chunk| {
+            let mut line = [0; 256];
+            line[..chunk.len()].copy_from_slice(chunk);
+            Line(UnsafeCell::new(line))
+        }));
+        Ok(Self::Host(lines.into()))
+    }
+}
+
 /// Host memory is aligned as a GPU's is, so that both compile the same variants.
 #[derive(Debug)]
 #[repr(align(256))]
@@ -31,19 +46,23 @@ struct Line(#[expect(dead_code, reason = "it is reached through pointers")] Unsa
 unsafe impl Sync for Line {}
 
 /// The integers and floats. Types that Rust lacks, such as bfloat16, travel as integers of their width.
-pub trait Plain: Copy + Default + sealed::Sealed {}
+pub trait Plain: Copy + Default + sealed::Sealed {
+    const DTYPE: DType;
+}
 
 mod sealed {
     pub trait Sealed {}
 }
 
 macro_rules! plain {
-    ($($ty:ty)*) => {$(
+    ($($ty:ty: $dtype:ident),*) => {$(
         impl sealed::Sealed for $ty {}
-        impl Plain for $ty {}
+        impl Plain for $ty {
+            const DTYPE: DType = DType::$dtype;
+        }
     )*};
 }
-plain!(u8 u16 u32 u64 i8 i16 i32 i64 f32 f64);
+plain!(u8: U8, u16: U16, u32: U32, u64: U64, i8: I8, i16: I16, i32: I32, i64: I64, f32: F32, f64: F64);
 
 impl Buffer {
     /// Copies `data` to the device. `T` must have the size of `dtype`.
@@ -54,17 +73,22 @@ impl Buffer {
         Self::from_bytes(device, dtype, bytes)
     }
 
-    pub(crate) fn from_bytes(device: Device, dtype: DType, bytes: &[u8]) -> Result<Self, Error> {
+    /// Allocates `len` zeros.
+    pub fn zeros(device: Device, dtype: DType, len: usize) -> Result<Self, Error> {
+        let bytes = len.saturating_mul(dtype.bytes() as usize);
+        let storage = match device {
+            Device::Gpu(ordinal) => Storage::Gpu(Memory::zeroed(Gpu::get(ordinal)?, bytes)?),
+            Device::Simulator => Storage::host(bytes, iter::repeat(&[][..]))?,
+        };
+        Ok(Self { device, dtype, len, storage })
+    }
+
+    /// As [`Buffer::new`], whatever the dtype.
+    #[doc(hidden)]
+    pub fn from_bytes(device: Device, dtype: DType, bytes: &[u8]) -> Result<Self, Error> {
         let storage = match device {
             Device::Gpu(ordinal) => Storage::Gpu(Memory::copy_of(Gpu::get(ordinal)?, bytes)?),
-            Device::Simulator => {
-                let line = |chunk: &[u8]| {
-                    let mut line = [0; 256];
-                    line[..chunk.len()].copy_from_slice(chunk);
-                    Line(UnsafeCell::new(line))
-                };
-                Storage::Host(bytes.chunks(size_of::<Line>()).map(line).collect())
-            }
+            Device::Simulator => Storage::host(bytes.len(), bytes.chunks(size_of::<Line>()))?,
         };
         Ok(Self { device, dtype, len: bytes.len() / dtype.bytes() as usize, storage })
     }
@@ -121,7 +145,7 @@ impl<'a> From<&'a Buffer> for Tensor<'a> {
     }
 }
 
-fn same_size<T>(dtype: DType) -> Result<(), Error> {
+pub(crate) fn same_size<T>(dtype: DType) -> Result<(), Error> {
     match size_of::<T>() == dtype.bytes() as usize {
         true => Ok(()),
         false => Err(Error::Invalid(format!("{dtype} does not have the size of {}", std::any::type_name::<T>()))),

@@ -17,6 +17,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use siphasher::sip128::SipHasher13;
 
+/// How the names of our subfolders start. The folder may be one that holds other things too.
+const KINDS: [&str; 2] = ["kernels", "tuning"];
 /// The bytes that one kind of a build's entries may take.
 const CAPACITY: u64 = 1 << 30;
 /// One save in so many looks for entries to evict.
@@ -83,21 +85,45 @@ fn identify(path: &Path) -> Option<(u64, SystemTime)> {
     Some((file.len(), file.modified().ok()?))
 }
 
-fn folder() -> Option<PathBuf> {
+pub fn folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let caches = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     variable("WARPLOOM_CACHE_DIR").or_else(|| Some(caches()?.join("warploom")))
 }
 
-/// Removes the oldest entries until the rest fit. Any other file in the folder is not ours to remove.
-fn evict(folder: &Path, capacity: u64) {
+/// The entries of one kind.
+pub struct Shelf {
+    pub kind: String,
+    /// The date, the size and the path of each.
+    pub files: Vec<(SystemTime, u64, PathBuf)>,
+}
+
+/// Every kind that has entries, by name.
+pub fn shelves() -> Vec<Shelf> {
+    let ours = |kind: &String| KINDS.iter().any(|known| kind.starts_with(known));
+    let folders = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+    let shelf = |one: fs::DirEntry| {
+        Some(Shelf { kind: one.file_name().into_string().ok().filter(ours)?, files: entries(&one.path()) })
+    };
+    let mut shelves: Vec<Shelf> = folders.filter_map(shelf).filter(|shelf| !shelf.files.is_empty()).collect();
+    shelves.sort_unstable_by(|a, b| a.kind.cmp(&b.kind));
+    shelves
+}
+
+/// Any other file in the folder is not ours to count or to remove.
+fn entries(folder: &Path) -> Vec<(SystemTime, u64, PathBuf)> {
     let describe = |file: fs::DirEntry| {
         let (path, facts) = (file.path(), file.metadata().ok()?);
         let name = path.file_stem()?.to_str()?;
-        let ours = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let ours = facts.is_file() && name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
         ours.then_some((facts.modified().ok()?, facts.len(), path))
     };
-    let mut files: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(describe).collect();
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(describe).collect()
+}
+
+/// Removes the oldest entries until the rest fit.
+fn evict(folder: &Path, capacity: u64) {
+    let mut files = entries(folder);
     files.sort_unstable_by(|a, b| b.cmp(a));
     let mut total = 0;
     for (_, bytes, path) in files {

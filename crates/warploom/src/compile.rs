@@ -74,6 +74,10 @@ impl Draft {
         Ok(Self { function, params: params.collect(), options: *options, target, dump })
     }
 
+    pub(crate) fn ir(&self) -> String {
+        self.function.to_string()
+    }
+
     pub fn compile(self) -> Result<CompiledKernel, Error> {
         let Self { function, params, options, target, dump } = self;
         let (name, sources) = (function.name.clone(), function.sources.clone());

@@ -1,6 +1,7 @@
 //! Where kernels run, and which target they are compiled for there.
 
-use std::sync::OnceLock;
+use std::io::{self, Write};
+use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
@@ -19,9 +20,16 @@ pub enum Device {
 }
 
 impl Device {
-    /// The first GPU that Warploom can compile for, or else the simulator.
+    /// The first GPU that Warploom can compile for, or else the simulator. If a driver is installed and cannot be used,
+    /// the reason goes to standard error, once.
     pub fn best() -> Self {
-        let mut gpus = Gpu::all().unwrap_or_default().iter().map(|gpu| Self::Gpu(gpu.ordinal()));
+        static WARNED: Once = Once::new();
+        let gpus = Gpu::all().inspect_err(|error| {
+            if *error != warploom_cuda::Error::NoDriver {
+                WARNED.call_once(|| drop(writeln!(io::stderr(), "warploom: no GPU can be used: {error}")));
+            }
+        });
+        let mut gpus = gpus.unwrap_or_default().iter().map(|gpu| Self::Gpu(gpu.ordinal()));
         gpus.find(|&device| target(device).is_ok()).unwrap_or(Self::Simulator)
     }
 
@@ -93,6 +101,16 @@ pub fn order_streams(device: Device, first: Stream, then: Stream) -> Result<(), 
 pub fn finish_stream(device: Device, stream: Stream) -> Result<(), Error> {
     let Device::Gpu(ordinal) = device else { return Ok(()) };
     Ok(Event::record(Gpu::get(ordinal)?, stream)?.wait()?)
+}
+
+/// The latest CUDA that the driver supports, as (major, minor).
+pub fn driver_version() -> Result<(u32, u32), Error> {
+    Ok(warploom_cuda::driver_version().map(|version| (version / 1000, version % 1000 / 10))?)
+}
+
+/// Every card that the driver sees, whether or not there is a target for it.
+pub fn gpus() -> Result<Vec<Device>, Error> {
+    Ok((0..Gpu::all()?.len()).map(Device::Gpu).collect())
 }
 
 pub type DeviceFacts = Properties;
