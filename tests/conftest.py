@@ -25,6 +25,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs only with --device cuda")
     config.addinivalue_line("markers", "unchecked: runs outside wl.check(), as a test that races on purpose must")
     config.addinivalue_line("markers", "hopper: skipped when WARPLOOM_TARGET names another target")
+    config.addinivalue_line("markers", "tma: skipped when WARPLOOM_TARGET names a portable target")
 
 
 def pytest_runtest_setup(item):
@@ -35,6 +36,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --device cuda")
     if not toolkit.HOPPER and item.get_closest_marker("hopper"):
         pytest.skip("needs sm_90a")
+    if not toolkit.TMA and item.get_closest_marker("tma"):
+        pytest.skip("needs sm_90a or sm_100a")
 
 
 @pytest.fixture(scope="session")

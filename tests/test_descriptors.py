@@ -5,7 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import HOPPER
+from toolkit import TMA
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -24,7 +24,7 @@ def shifted_copy(source, target, rows, columns, pitch, PER_PROGRAM: tl.constexpr
 def test_edges_are_padded_on_loads_and_clipped_on_stores(device, per_program, padding, rows):
     source, target = torch.arange(24.0 * 32).view(24, 32), torch.full((24, 32), -1.0, device=device)
     compiled = shifted_copy[(3,)](source.to(device), target, rows, 24, 32, per_program, padding)
-    assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (HOPPER and not per_program)
+    assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (TMA and not per_program)
     padded = torch.full((24, 32), 0.0 if padding == "zero" else float("nan"))
     padded[2 : rows + 2, :21] = source[:rows, :21]
     want = torch.full((24, 32), -1.0)

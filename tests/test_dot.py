@@ -1,14 +1,15 @@
-"""Dots on every path: wgmma, mma.sync and multiply-adds, with operands from pointers and from descriptors."""
+"""Dots on every path: wgmma, tcgen05, mma.sync and multiply-adds, with operands from pointers and from descriptors."""
 
 import pytest
 import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import HOPPER
+from toolkit import TARGET
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float8_e4m3fn, torch.float8_e5m2, torch.int8]
+LARGE_PRODUCT = {"sm_90a": "wgmma.mma_async", "sm_100a": "tcgen05.mma"}.get(TARGET, "mma.sync")
 
 
 def operands(device, dtype, shapes, transposed=(False, False)):
@@ -43,7 +44,7 @@ def by_descriptors(a, b, c, TA: tl.constexpr, TB: tl.constexpr):
 @pytest.mark.parametrize("transposed", [(False, False), (False, True), (True, False), (True, True)], ids=str)
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 def test_every_type_in_every_orientation(device, dtype, transposed):
-    for M, N, K, instruction in [(128, 64, 64, "wgmma.mma_async" if HOPPER else "mma.sync"), (32, 16, 32, "mma.sync")]:
+    for M, N, K, instruction in [(128, 64, 64, LARGE_PRODUCT), (32, 16, 32, "mma.sync")]:
         a, b, c, want = operands(device, dtype, [(M, K), (K, N)], transposed)
         assert instruction in by_pointers[(1,)](a, b, c, M, N, K, *transposed).asm["ptx"]
         assert torch.equal(c.cpu(), want)

@@ -108,7 +108,7 @@ def test_colliding_float_atomics_lose_nothing(device, dtype, columns):
     ptx = add_rows[(3,)](x.to(device), total, columns).asm["ptx"]
     x[5] = 0
     assert torch.equal(total.cpu(), 3 * x.view(32, 2, columns).sum(0))
-    if toolkit.HOPPER:
+    if toolkit.TMA:
         assert bool(re.search(r"red\.\S+\.v4\.", ptx)) == (columns > 1)
 
 

@@ -11,7 +11,7 @@ import toolkit
 import warploom as wl
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
-pytestmark = pytest.mark.hopper
+pytestmark = pytest.mark.tma
 matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "matmul.py"))["matmul"]
 
 
@@ -52,11 +52,13 @@ def test_one_lane_issues_by_the_elected_predicate(compiled):
     assert not narrowed & set(re.findall(r"@!?(%p\d+) bra", ptx))
 
 
+@pytest.mark.hopper
 def test_registers_are_traded_within_the_pool(compiled):
     counts = dict(re.findall(r"setmaxnreg\.(inc|dec)\S* (\d+)", compiled.asm["ptx"]))
     assert 2 * int(counts["inc"]) + int(counts["dec"]) <= 3 * toolkit.assemble(compiled).registers
 
 
+@pytest.mark.hopper
 def test_machine_code_is_clean(compiled):
     assembly, sass = toolkit.assemble(compiled), toolkit.sass(compiled)
     assert "HGMMA.64x256x16" in sass and "UTMALDG" in sass and "UTMASTG" in sass

@@ -9,7 +9,7 @@ import torch
 import toolkit
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 def test_every_rung(device, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
     from examples.ladder import RUNGS

@@ -134,7 +134,7 @@ def before_and_after(x, gate, residual):
     return x, x * gate + residual
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 @pytest.mark.parametrize("tile", [(128, 128, 4, 2, 1), (128, 192, 8, 1, 1), (64, 64, 4, 1, 2)], ids=str)
 def test_an_epilogue_with_two_results_and_two_whole_tiles(whole, tile, lean_kernels):
     a, b, gate, residual = whole(700, 136), whole(264, 136).T, whole(700, 264), whole(700, 264, dtype=torch.bfloat16)
@@ -182,6 +182,7 @@ def test_a_skinny_product_is_split_along_k():
     assert configs.choose(problem._replace(m=8192, n=8192), H100).splits == 1
 
 
+@pytest.mark.skipif(toolkit.BLACKWELL, reason="sm_100a has a kernel of its own")
 @pytest.mark.parametrize(
     ("m", "dtype", "activation", "scales"),
     [

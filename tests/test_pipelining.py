@@ -5,7 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import HOPPER
+from toolkit import BLACKWELL, TMA
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -43,8 +43,8 @@ def test_pointer_loads_of_any_number_of_trips(device, transposed, stages, warps)
         compiled = by_pointers[(2, 2)](*arguments, num_stages=stages, num_warps=warps)
         assert torch.equal(c.cpu(), a[:, :K].float() @ b[:K].float())
         assert ("cp.async.cg" in compiled.asm["ptx"]) == (stages > 1)
-        assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (stages > 1 and HOPPER)
-        assert (compiled.metadata.num_warps > warps) == (stages > 1 and warps == 8 and HOPPER)
+        assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (stages > 1 and TMA)
+        assert (compiled.metadata.num_warps > warps) == (stages > 1 and warps >= (4 if BLACKWELL else 8) and TMA)
 
 
 def test_an_unaligned_operand_is_loaded_element_by_element(device):
@@ -86,7 +86,8 @@ def test_nested_loops_share_memory_with_their_epilogue(device, stages):
     tiles = a.float().view(3, 64, 160)
     even = tiles.view(3, 64, 5, 32)[:, :, ::2].flatten(2)
     assert torch.equal(c.cpu().view(3, 64, 64), tiles @ b.float().T + even @ even.mT + tiles.sum(2, keepdim=True))
-    assert loads_ahead(compiled) and compiled.metadata.shared < stages * 8192 + 16384
+    # On Blackwell the loads have a role of their own, which keeps its slots.
+    assert loads_ahead(compiled) and (BLACKWELL or compiled.metadata.shared < stages * 8192 + 16384)
 
 
 @wl.jit

@@ -5,7 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import HOPPER, SHARED_BYTES
+from toolkit import HOPPER, SHARED_BYTES, TMA
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -102,7 +102,7 @@ def test_load_compute_store(device, rows, stages):
     descriptors = [TensorDescriptor.from_tensor(tensor.to(device), [64, 64]) for tensor in (x, y, out)]
     ptx = three_stages[(wl.cdiv(rows, 64),)](*descriptors, rows, 64, 64, stages).asm["ptx"]
     assert_equal(out, x * y - x.amax(1, keepdim=True))
-    assert ptx.count("cp.async.bulk.tensor") == 3 if HOPPER else "cp.async.cg" in ptx
+    assert ptx.count("cp.async.bulk.tensor") == 3 if TMA else "cp.async.cg" in ptx
 
 
 @wl.jit
@@ -124,7 +124,7 @@ def paired_blocks(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.c
             c.store([m, n], acc.to(c.dtype))
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 @pytest.mark.parametrize("cluster", [1, 2, 4])
 def test_a_cluster_shares_one_operand(device, cluster):
     grid = (cluster * wl.cdiv(700, 64 * cluster) * 4,)
@@ -159,7 +159,7 @@ def test_copies_take_turns_on_their_own_items(device, copies, rows):
     run_gemm(alternating, device, (rows, 64, 256), (64, 64, 64), copies)
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 def test_staging_leaves_room_for_other_buffers(device):
     @wl.jit
     def with_column_sums(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, bias):
@@ -229,7 +229,7 @@ def attend(Q, K, V, out, length, scale, BM: tl.constexpr, BN: tl.constexpr, D: t
         out.store([0, first + me * BM, 0], acc.to(out.dtype)[None])
 
 
-@pytest.mark.parametrize(("block", "dim"), [(64, 64), pytest.param(176, 128, marks=pytest.mark.hopper)])
+@pytest.mark.parametrize(("block", "dim"), [(64, 64), pytest.param(176, 128, marks=pytest.mark.tma)])
 def test_attention_overlaps_softmax_with_the_next_product(device, block, dim):
     q, k, v = torch.randn(3, 1, 400, dim, generator=torch.Generator().manual_seed(2)).half()
     out = torch.full_like(q, float("nan"), device=device)
@@ -313,7 +313,7 @@ def across_blocks(x, out, C: tl.constexpr, W: tl.constexpr):
     tl.store(out + block * W + lane, own)
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 @pytest.mark.parametrize(("cluster", "width"), [(1, 8), (2, 1024), (3, 2), (8, 64)])
 def test_all_gather_orders_values_by_rank(device, cluster, width):
     x = whole_numbers(2, cluster, width, dtype=torch.int32)
@@ -335,7 +335,7 @@ def passed_around(x, out, trips, W: tl.constexpr):
         tl.store(out + places, own)
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 @pytest.mark.parametrize(
     ("dtype", "width"), [(torch.bool, 4), (torch.uint8, 1), (torch.bfloat16, 256), (torch.int64, 2)], ids=str
 )

@@ -48,7 +48,7 @@ def test_the_tiled_matmul(device):
     assert "LDS.128" in toolkit.sass(kernel)
 
 
-@pytest.mark.parametrize("cluster", [1, pytest.param(4, marks=pytest.mark.hopper)])
+@pytest.mark.parametrize("cluster", [1, pytest.param(4, marks=pytest.mark.tma)])
 def test_the_histogram(device, cluster):
     values = torch.randint(-20, 530, (5000,), dtype=torch.int32, device=device)
     counts = torch.zeros(512, dtype=torch.int32, device=device)
@@ -74,7 +74,7 @@ def test_the_nbody_step(device):
         ("grid_stride_sum", "12497500"),
         ("transpose", "[[1.0, 4.0], [2.0, 5.0], [3.0, 6.0]]"),
         ("tiled_matmul", "[[4.0, 5.0], [10.0, 11.0]]"),
-        pytest.param("cluster_histogram", "[250, 500, 0, 0, 250, 0, 0, 0]", marks=pytest.mark.hopper),
+        pytest.param("cluster_histogram", "[250, 500, 0, 0, 250, 0, 0, 0]", marks=pytest.mark.tma),
         ("nbody", "-0.751 and 0.751"),
     ],
 )

@@ -273,7 +273,7 @@ def test_atomics_and_a_lock(device):
     assert floats.tolist() == [-48.5, -1.5]
 
 
-@pytest.mark.hopper
+@pytest.mark.tma
 def test_blocks_of_a_cluster_read_and_write_each_others_memory(device):
     @wl.kernel
     def rotate(out):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
+import toolkit
 import warploom as wl
 import warploom.language as tl
 from warploom.tools import ragged_tma
@@ -77,9 +78,9 @@ def test_a_module_runs_too(run_python, library, tmp_path):
 def test_driver_queries():
     active = wl.runtime.driver.active
     device = active.get_active_torch_device()
-    assert active.get_current_target() == (device.type, 90, 32)
+    assert active.get_current_target() == (device.type, int(toolkit.TARGET[3:].removesuffix("a")), 32)
     properties = active.utils.get_device_properties(active.get_current_device())
-    assert properties["max_shared_mem"] == 227 * 1024
+    assert properties["max_shared_mem"] == toolkit.SHARED_BYTES
     if device.type == "cuda":
         assert properties["multiprocessor_count"] == torch.cuda.get_device_properties(device).multi_processor_count
     assert [backend.driver.is_active() for backend in wl.backends.backends.values()] == [True]

@@ -118,9 +118,14 @@ impl TensorLayout {
     }
 
     /// The layout in which whole warpgroups load and store a result or an operand. Threads beyond one for each lane
-    /// divide the columns from the top, so that each keeps runs of them, and whole rows as far as it can.
+    /// take other rows if there are any. Else they take turns at runs of columns, so that the left and right parts of
+    /// the tile stay sets of each thread's registers.
     pub fn in_registers(&self, warps: u32) -> RegisterLayout {
-        let order: Vec<usize> = (0..self.space().digits().len()).rev().filter(|&at| self.stride(1 << at) > 0).collect();
+        let space = self.space();
+        let low = space.lowest(1, 2 * RUN_BYTES / 4);
+        let descending = |places: DigitSet| (0..space.digits().len()).rev().filter(move |at| places >> at & 1 == 1);
+        let order = descending(space.axis(0)).chain(descending(low)).chain(members(space.axis(1) & !low));
+        let order = order.filter(|&place| self.stride(1 << place) > 0);
         RegisterLayout::new(self.space().clone(), warps, self.lanes.threads().images().iter().copied()).spread(order)
     }
 

@@ -53,6 +53,8 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let mut entry = Entry::new(entry_name(&f.name));
     entry.reqntid = (!unit.threads.open).then_some([32 * unit.warps, 1, 1]);
     entry.maxnreg = unit.registers.or(unit.options.max_registers);
+    // Without this, ptxas spills to make room for blocks that would find no columns.
+    entry.minnctapersm = (unit.tensor.columns > 0).then_some(1);
     entry.reqnctapercluster = (unit.options.cluster > 1).then_some([unit.options.cluster, 1, 1]);
     let mut code = Code::new(entry, unit.options.target);
     code.divergent = f.thread_level;
