@@ -97,18 +97,13 @@ def multiply(operands, depth, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constex
     for _ in range(0, depth, BK):
         tile, matrix = operands.pop()
         acc = tl.dot(matrix, tile.T, acc) if SWAP else tl.dot(tile, matrix.T, acc)
-    return _halves(acc, SWAP)
+    AXIS: tl.constexpr = 0 if SWAP else 1
+    return wl.part(acc, 0, 2, axis=AXIS), wl.part(acc, 1, 2, axis=AXIS)
 
 
 @wl.jit
 def finish(sums, dtype: tl.constexpr, SWAP: tl.constexpr):
     return sums.to(dtype).T if SWAP else sums.to(dtype)
-
-
-@wl.jit
-def _halves(sums, SWAP: tl.constexpr):
-    AXIS: tl.constexpr = 0 if SWAP else 1
-    return wl.part(sums, 0, 2, axis=AXIS), wl.part(sums, 1, 2, axis=AXIS)
 
 
 @wl.jit
@@ -127,14 +122,18 @@ def _multiply_scaled(operands, depth, by_row, blocks, BT: tl.constexpr, BN: tl.c
     own, of_left, of_right = _scales_at(by_row, blocks, 0, steps)
     for step in range(steps):
         tile, matrix = operands.pop()
-        sums = tl.dot(matrix, tile.T) if SWAP else tl.dot(tile, matrix.T)
         # The next step's scales load while this one multiplies.
         for_left, for_right = own * of_left, own * of_right
         own, of_left, of_right = _scales_at(by_row, blocks, step + 1, steps)
-        more_left, more_right = _halves(sums, SWAP)
-        left += more_left * for_left
-        right += more_right * for_right
+        # Half at a time, since the registers cannot hold all sums twice.
+        left += _product(tile, wl.part(matrix, 0, 2), SWAP) * for_left
+        right += _product(tile, wl.part(matrix, 1, 2), SWAP) * for_right
     return left, right
+
+
+@wl.jit
+def _product(tile, matrix, SWAP: tl.constexpr):
+    return tl.dot(matrix, tile.T) if SWAP else tl.dot(tile, matrix.T)
 
 
 @wl.jit

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 from warploom._host import cdiv
@@ -30,24 +32,40 @@ class Crew(NamedTuple):
     lag: int
 
 
-def choose_tiles(rows: int, groups: int, scaled: bool, card: Card) -> Tiles:
-    mean = rows / max(groups, 1)
-    bt = next((bt for bt in (16, 32, 64) if mean + 2 * math.sqrt(mean) <= bt), 128)
+# Beside its rows, a job costs as much as this many more, for its matrix and its store. Fitted on an H200.
+FIXED_ROWS = 40
+# Shared memory that the pipe leaves to barriers.
+CONTROL_BYTES = 2048
+
+
+def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: bool = False) -> Tiles:
+    """The tiles that are fastest if every row draws its group at random."""
     if not card.hopper:
-        bt, bn, warps = min(bt, 64), 64, 4
-    elif scaled:
-        bn, warps = 64, 8 if bt == 128 else 4
+        heights: tuple[int, ...] = (16, 32, 64)
     else:
-        bn, warps = 128, 8
-    bk = SCALE_BLOCK if scaled else 64
-    stages = min(8, (card.shared_bytes - 2048 - 2 * bt * bn) // ((bt + 2 * bn) * 128))
-    return Tiles(bt, bn, bk, stages, warps, bt < 128)
+        heights = (16, 32, 64, 128) if scaled or overlapped else (16, 32, 64, 96, 128, 144)
+    mean = max(rows, 1) / max(groups, 1)
+    bt = min(heights, key=lambda bt: _expected_tiles(mean, bt) * (bt + FIXED_ROWS))
+    bn, warps = (128, 8) if card.hopper else (64, 4)
+    # The overlapped kernel's results pass whole through a pipe, and the others' can be staged in pieces.
+    results = 2 * bt * bn if overlapped else min(2 * bt * bn, 16384)
+    stages = min(8, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))
+    return Tiles(bt, bn, SCALE_BLOCK if scaled else 64, stages, warps, bt != 128)
+
+
+@functools.lru_cache(maxsize=4096)
+def _expected_tiles(mean: float, height: int) -> float:
+    """A group's count of rows is near to normal, and its variance is its mean."""
+    counts = NormalDist(mean, math.sqrt(mean))
+    certain = max(1, int(mean - 4 * counts.stdev) // height)
+    limits = range(certain * height, int(mean + 4 * counts.stdev) + 1, height)
+    return certain + sum(1 - counts.cdf(limit + 0.5) for limit in limits)
 
 
 def choose_crew(rows: int, experts: int, inner: int, tiles: Tiles, card: Card) -> Crew:
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
-    return Crew(max(1, blocks // 2), blocks, blocks, min(experts, cdiv(2 * blocks, jobs)))
+    return Crew(max(1, blocks // 8), blocks, blocks, min(experts, cdiv(2 * blocks, jobs)))
 
 
 def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:

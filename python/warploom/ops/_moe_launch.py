@@ -38,11 +38,17 @@ def sort(expert: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
     ends, source, place = (expert.new_empty(shape, dtype=torch.int32) for shape in (experts, count, expert.shape))
     if count == 0:
         return ends.zero_(), source, place
-    block, warps = (8192, 32) if count > 2048 else (1024, 8) if count > 256 else (256, 2)
-    span = cdiv(cdiv(count, block), max(1, card_of(expert.device).multiprocessors // (experts + 1)))
-    _routing_kernels.sort[(experts + 1, cdiv(count, span * block))](
-        expert.contiguous(), ends, source, place, count, experts, span, expert.shape[1], block,
-        num_warps=warps, **_follows(expert),
+    # There are at most as many programs as one tile of tallies has rows.
+    block, expert = 128, expert.contiguous()
+    span = cdiv(count, block * block) * block
+    programs = cdiv(count, span)
+    tallies, firsts = (ends.new_empty((programs, experts)) for _ in range(2))
+    _routing_kernels.tally[(programs,)](
+        expert, tallies, place, count, experts, span, block, num_warps=8, **_follows(expert)
+    )
+    _routing_kernels.arrange[(programs,)](
+        expert, tallies, firsts, ends, source, place, count, experts, span, expert.shape[1], block,
+        num_warps=16, **_follows(expert),
     )  # fmt: skip
     return ends, source, place
 
@@ -174,7 +180,7 @@ def overlapped(
 ) -> Tensor:
     """The layer as a sort and one launch. No tensor is empty."""
     (tokens, k), (experts, width, inner), card = expert.shape, w_out.shape, card_of(x.device)
-    tiles = tiles or choose_tiles(tokens * k, experts, False, card)
+    tiles = tiles or choose_tiles(tokens * k, experts, False, card, overlapped=True)
     crew = crew or choose_crew(tokens * k, experts, inner, tiles, card)
     bt, bn, bk = tiles[:3]
     most = tokens * k // bt + min(experts, tokens * k)

@@ -41,31 +41,53 @@ def top_k(
     tl.store(expert + tokens * K + ranks, tl.broadcast_to(ids, (ROWS, WIDTH)), mask=chosen)
 
 
-@wl.jit(do_not_specialize=["E", "span"])
-def sort(expert, ends, source, place, count, E, span, K: tl.constexpr, BLOCK: tl.constexpr):
-    """A stable sort by counting. Program (e, s) places the assignments to expert e in the s-th `span` blocks of all.
+@wl.jit(do_not_specialize=["count", "E", "span"])
+def tally(expert, tallies, place, count, E, span, BLOCK: tl.constexpr):
+    """The first half of a stable sort by counting. Each program takes `span` assignments.
 
-    Each program counts for itself what comes before, so there is one launch and no atomic. Ids out of range count as E.
+    It counts those to each expert in its row of `tallies`, and leaves in `place` how many of them came before each.
     """
-    own, start, lane = tl.program_id(0), tl.program_id(1) * span * BLOCK, tl.arange(0, BLOCK)
+    own, start, lane = tallies + tl.program_id(0) * E, tl.program_id(0) * span, tl.arange(0, BLOCK)
     follow_previous_kernel()
-    earlier = tl.zeros((BLOCK,), tl.int32)
-    for base in range(0, count, BLOCK):
-        earlier += _ids(expert, base + lane, count, E) < own + (base < start)
-    row = tl.sum(earlier)
-    for base in range(start, min(start + span * BLOCK, count), BLOCK):
-        mine = _ids(expert, base + lane, count, E) == own
-        rows = row + tl.cumsum(mine.to(tl.int32)) - 1
-        tl.store(source + rows, tl.where(own < E, (base + lane) // K, -1), mask=mine)
-        tl.store(place + base + lane, tl.where(own < E, rows, -1), mask=mine)
-        row += tl.sum(mine.to(tl.int32))
-    tl.store(ends + own, row, mask=(own < E) & (tl.program_id(1) == tl.num_programs(1) - 1))
+    for e in range(0, E, BLOCK):
+        tl.store(own + e + lane, 0, mask=e + lane < E)
+    for base in range(start, min(start + span, count), BLOCK):
+        ids = _ids(expert, base + lane, count, E)
+        alike = (ids[:, None] == ids[None, :]) & (lane[:, None] < lane[None, :])
+        earlier = tl.load(own + ids, mask=ids >= 0) + tl.sum(alike, 0, dtype=tl.int32)
+        tl.store(place + base + lane, earlier, mask=ids >= 0)
+        tl.debug_barrier()
+        tl.atomic_add(own + ids, 1, mask=ids >= 0, sem="relaxed")
+
+
+@wl.jit(do_not_specialize=["count", "span"])
+def arrange(expert, tallies, firsts, ends, source, place, count, E, span, K, BLOCK: tl.constexpr):
+    """The second half. Each program sums all tallies for itself, to find its first row of each expert."""
+    own, start, lane = firsts + tl.program_id(0) * E, tl.program_id(0) * span, tl.arange(0, BLOCK)
+    follow_previous_kernel()
+    used = 0
+    for e in range(0, E, BLOCK):
+        programs, experts = lane[:, None], e + lane[None, :]
+        counts = tl.load(tallies + programs * E + experts, mask=(programs < tl.num_programs(0)) & (experts < E))
+        totals, later = tl.sum(counts, 0), tl.sum(tl.where(programs >= tl.program_id(0), counts, 0), 0)
+        last = used + tl.cumsum(totals)
+        tl.store(own + e + lane, last - later, mask=e + lane < E)
+        tl.store(ends + e + lane, last, mask=(e + lane < E) & (tl.program_id(0) == 0))
+        used += tl.sum(totals)
+    end = min(start + span, count)
+    for base in range(start, end, 4 * BLOCK):
+        at = base + tl.arange(0, 4 * BLOCK)
+        ids = _ids(expert, at, end, E)
+        rows = tl.load(place + at, mask=ids >= 0) + tl.load(own + ids, mask=ids >= 0, other=-1)
+        tl.store(place + at, rows, mask=at < end)
+        tl.store(source + rows, at // K, mask=ids >= 0)
+        tl.store(source + at, -1, mask=(at >= used) & (at < end))
 
 
 @wl.jit
-def _ids(expert, at, count, E):
-    ids = tl.load(expert + at, mask=at < count)
-    return tl.where(at < count, tl.where((ids >= 0) & (ids < E), ids.to(tl.int32), E), E + 1)
+def _ids(expert, at, end, E):
+    ids = tl.load(expert + at, mask=at < end, other=-1)
+    return tl.where((ids >= 0) & (ids < E), ids, -1).to(tl.int32)
 
 
 @wl.jit(do_not_specialize=["R"])
