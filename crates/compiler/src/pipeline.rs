@@ -42,6 +42,7 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     copy_asynchronously,
     batch_loads,
     await_dots,
+    separate_products,
     allocate_shared,
     await_tensor_cores,
     place_arrays,

@@ -21,6 +21,7 @@ pub mod plan_roles;
 pub mod plan_threads;
 pub mod rebase_carried_indices;
 pub mod remove_dead_code;
+pub mod separate_products;
 pub mod simplify;
 pub mod split_epilogues;
 pub mod unroll_threads;
