@@ -20,8 +20,8 @@ pub struct TensorPlan {
     pub rings: Vec<Ring>,
     /// The columns of each `Alloc`; in a role, those of its first copy. Those of the whole ring for each `Slot`.
     pub buffers: FxHashMap<Value, Range<u32>>,
-    /// For each role, the distance from one copy's buffers to the next's.
-    pub strides: FxHashMap<Value, u32>,
+    /// Where each role's other copies have their buffers.
+    pub copies: FxHashMap<Value, Copies>,
     /// What the block allocates: none, or a power of two from 32.
     pub columns: u32,
 
@@ -32,6 +32,14 @@ pub struct TensorPlan {
     pub tickets: Vec<(Option<Value>, Tickets)>,
     /// The word of shared memory that receives the address of the allocation.
     pub address: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Copies {
+    /// The distance from one copy's columns to the next's.
+    pub stride: u32,
+    /// Whether two copies have the same columns. Tiles of 64 rows fill half of a warp's lanes, either half.
+    pub interleaved: bool,
 }
 
 /// A buffer for each slot of a pipe.

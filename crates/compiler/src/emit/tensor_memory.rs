@@ -11,16 +11,27 @@ use warploom_ptx::{Address, CtaGroup, Reg, RegClass, Space, Tcgen05, TmemShape};
 
 use super::val::Val;
 use super::{Emitter, Held};
+use crate::tensor_memory::Copies;
 
 impl Emitter<'_> {
     pub(super) fn tensor(&mut self, inst: &Inst, op: &Tensor) {
         let (plan, result) = (&self.unit.tensor, || inst.results[0]);
         match *op {
             Tensor::Alloc => {
-                let stride = self.team.products.role.map_or(0, |role| plan.strides[&role]);
-                self.name_columns(result(), self.team.copy, stride);
+                let copies = self.team.products.role.map_or(Copies::default(), |role| plan.copies[&role]);
+                let (copy, halves) = (self.team.copy, u32::from(copies.interleaved));
+                let (half, index) =
+                    (self.code.mask(DType::U32, copy, halves.into()), self.code.shift_right(DType::U32, copy, halves));
+                let [lanes, columns] = [(half, 16 << 16), (index, copies.stride)]
+                    .map(|(count, step)| self.code.multiply(DType::U32, count, Val::constant(step.into())));
+                let own = self.code.add(DType::U32, lanes, columns);
+                self.name_columns(result(), own);
             }
-            Tensor::Slot { ring, slot } => self.name_columns(result(), self.scalar(slot), plan.rings[ring].stride),
+            Tensor::Slot { ring, slot } => {
+                let own =
+                    self.code.multiply(DType::U32, self.scalar(slot), Val::constant(plan.rings[ring].stride.into()));
+                self.name_columns(result(), own);
+            }
             Tensor::Reserve { pipe } => self.reserve(pipe, result()),
             Tensor::Load { from, filled: None } => self.tensor_load(from, result()),
             Tensor::Load { from, filled: Some(filled) } => {
@@ -87,8 +98,7 @@ impl Emitter<'_> {
         self.in_first_warp(Tcgen05::Dealloc { group, tmem, columns: plan.columns.into() });
     }
 
-    fn name_columns(&mut self, view: Value, index: Val, stride: u32) {
-        let offset = self.code.multiply(DType::U32, index, Val::constant(stride.into()));
+    fn name_columns(&mut self, view: Value, offset: Val) {
         let start = self.code.add(DType::U32, self.team.products.columns, offset);
         self.held[view.index()] = Held::One(start.offset(DType::U32, self.unit.tensor.buffers[&view].start));
     }

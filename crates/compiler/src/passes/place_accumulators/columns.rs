@@ -10,7 +10,7 @@ use warploom_ir::tensor::Tensor;
 use warploom_ir::{Block, Op, Value};
 
 use crate::analysis::Definitions;
-use crate::tensor_memory::TensorPlan;
+use crate::tensor_memory::{Copies, TensorPlan};
 use crate::unit::Unit;
 
 const LEAST: u32 = 32;
@@ -98,12 +98,13 @@ impl Allocator<'_> {
         let mut own = Heap::default();
         self.block(role, &mut own);
         let stride = own.end.next_multiple_of(ALIGNMENT);
-        let range = heap.take(stride * copies);
+        let interleaved = own.buffers.iter().all(|buffer| self.plan.views[buffer].rows() == 64);
+        let range = heap.take(stride * if interleaved { copies.div_ceil(2) } else { copies });
         for buffer in own.buffers {
             let place = self.plan.buffers.get_mut(&buffer).expect("the buffer was placed");
             *place = place.start + range.start..place.end + range.start;
         }
-        self.plan.strides.insert(role.args[0], stride);
+        self.plan.copies.insert(role.args[0], Copies { stride, interleaved });
         range
     }
 }
