@@ -43,6 +43,8 @@ pub struct Unit {
     pub layouts: FxHashMap<Value, Rc<RegisterLayout>>,
     /// The most bytes that a descriptor store is staged in.
     pub staged: u32,
+    /// The staging buffers that have room beside them for the next store's, which then need not wait for them.
+    pub alternating: Vec<Value>,
     /// The layout of each view of shared memory.
     pub views: FxHashMap<Value, SharedLayout>,
     /// One for each `Exchange`, in their order. From `lower_tiles`.
@@ -229,6 +231,7 @@ impl Unit {
             strides: Strides::default(),
             layouts: FxHashMap::default(),
             staged: 0,
+            alternating: Vec::new(),
             views: FxHashMap::default(),
             mailboxes: Vec::new(),
             buffers: FxHashMap::default(),

@@ -17,9 +17,12 @@ pub struct Boxes {
 }
 
 impl Boxes {
-    /// The largest boxes that give this layout, in a number that `shares` divides; `None` if TMA cannot make it.
+    /// The largest boxes that give this layout; `None` if TMA cannot make it. Their number is a multiple of `shares`,
+    /// unless that takes cutting each into more parts than `shares`.
     pub fn new(layout: &SharedLayout, shares: u32) -> Option<Self> {
-        layout.unswizzled().find_map(|(width, plain)| Self::with_swizzle(&plain, width, shares))
+        let cut = |shares| layout.unswizzled().find_map(|(width, plain)| Self::with_swizzle(&plain, width, shares));
+        let whole = cut(1)?;
+        Some(cut(shares).filter(|even| even.copies.len() <= whole.copies.len() * shares as usize).unwrap_or(whole))
     }
 
     fn with_swizzle(plain: &SharedLayout, width: u32, shares: u32) -> Option<Self> {

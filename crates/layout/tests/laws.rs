@@ -203,7 +203,8 @@ proptest! {
         };
         let one = Space::new(&boxes.shape);
         prop_assert_eq!(one.digits().size() * boxes.copies.len() as u32, space.digits().size());
-        prop_assert_eq!(boxes.copies.len() as u32 % shares, 0);
+        let whole = Boxes::new(&layout, 1).expect("fewer shares are no harder");
+        prop_assert!(boxes == whole || boxes.copies.len() == whole.copies.len() * shares as usize);
         for (origin, start) in &boxes.copies {
             for index in 0..one.digits().size() {
                 let position = one.position(index);

@@ -1,6 +1,6 @@
 //! Copies by the Tensor Memory Accelerator. The team's leader issues them.
 
-use warploom_ir::{AtomicOp, CompareOp, DType, Transfer, Value};
+use warploom_ir::{AtomicOp, BinaryOp, CompareOp, DType, Transfer, Value};
 use warploom_layout::Boxes;
 use warploom_ptx::{Address, Convert, CtaGroup, MbarrierOp, Operand, RegClass, Space, Special, Tma};
 
@@ -48,11 +48,19 @@ impl Emitter<'_> {
         };
         let (map, mbar) = (self.tensor_map(map), self.code.address(barrier, DType::U32));
         let shares = if multicast { self.unit.options.cluster } else { 1 };
-        for (index, (coords, dst)) in (0u32..).zip(self.boxes(to, offsets, shares)) {
+        let boxes = self.boxes(to, offsets, shares);
+        // Boxes that the blocks cannot share evenly go round with the slots.
+        let first = match *transfer {
+            Transfer::Slot { slot, .. } if !(boxes.len() as u32).is_multiple_of(shares) => self.scalar(slot),
+            _ => Val::ZERO,
+        };
+        for (index, (coords, dst)) in (0u32..).zip(boxes) {
             let (mut guard, mut blocks) = (self.team.leader, None);
             if multicast {
                 let rank = self.code.mov(RegClass::B32, Special::ClusterCtarank).into();
-                let mine = self.code.compare(CompareOp::Eq, DType::U32, rank, Val::constant((index % shares).into()));
+                let (turn, count) = (first.offset(DType::U32, index), Val::constant(shares.into()));
+                let owner = self.code.integer(BinaryOp::Rem, DType::U32, turn, count);
+                let mine = self.code.compare(CompareOp::Eq, DType::U32, rank, owner);
                 (guard, blocks) =
                     (self.code.both(guard, mine), Some(self.code.mov(RegClass::B16, (1 << shares) - 1).into()));
             }

@@ -84,6 +84,8 @@ struct Heap {
     alignment: u32,
     unshared: u32,
     buffers: Vec<Value>,
+    /// The staging buffer of the latest store, which TMA may still be reading.
+    draining: Option<Range<u32>>,
 }
 
 impl Heap {
@@ -114,6 +116,14 @@ impl Heap {
         fields.into_iter().map(place).collect()
     }
 
+    fn is_free(&self, range: &Range<u32>) -> bool {
+        self.taken.iter().all(|taken| taken.end <= range.start || range.end <= taken.start)
+    }
+
+    fn reserve(&mut self, range: Range<u32>) {
+        self.taken.insert(self.taken.partition_point(|taken| taken.start < range.start), range);
+    }
+
     fn free(&mut self, range: &Range<u32>) {
         self.taken.retain(|taken| taken != range);
     }
@@ -141,7 +151,12 @@ impl Allocator<'_> {
             match inst.op {
                 Op::Machine(Machine::Alloc) => {
                     let (buffer, layout) = (inst.results[0], &self.unit.views[&inst.results[0]]);
+                    let alternates = self.unit.alternating.contains(&buffer);
+                    let avoided = heap.draining.take().filter(|range| alternates && heap.is_free(range));
+                    avoided.iter().for_each(|range| heap.reserve(range.clone()));
                     let range = heap.take(layout.bytes(), layout.alignment());
+                    avoided.iter().for_each(|range| heap.free(range));
+                    heap.draining = alternates.then(|| range.clone());
                     if layout.bytes() <= UNSHARED_BYTES / 4 && heap.unshared + layout.bytes() <= UNSHARED_BYTES {
                         heap.unshared += layout.bytes();
                     } else {

@@ -3,6 +3,9 @@
 //! To save registers ptxas sinks each load towards its first use, so a long stretch of arithmetic pays the latency of
 //! memory several times over. This pass lifts the loads that only element-wise work separates, as many as the thread
 //! has registers for, and puts a fence behind them that ptxas moves nothing across.
+//!
+//! Behind a fence ptxas spends registers freely, up to twice what the tiles take. Where that would leave a block alone
+//! on its multiprocessor, with nothing to run while it waits, there is no fence, unless it would be alone anyway.
 
 use rustc_hash::FxHashSet;
 use warploom_ir::{Block, Inst, Machine, Op, Value};
@@ -23,19 +26,36 @@ pub fn run(unit: &mut Unit) -> Result {
     let multiplies =
         |inst: &Inst| matches!(inst.op, Op::Dot { .. } | Op::Machine(Machine::Wgmma { .. } | Machine::Tensor(_)));
     if !unit.f.thread_level && !unit.f.body.any(&multiplies) {
-        unit.with_body(|unit, body| visit(unit, body, FxHashSet::default()));
+        let most_held = unit.with_body(|unit, body| visit(unit, body, FxHashSet::default()));
+        let of_two = file_share(unit) / 2;
+        if most_held + OVERHEAD <= of_two && 2 * most_held + OVERHEAD > of_two {
+            remove_fences(&mut unit.f.body);
+        }
     }
     Ok(())
 }
 
-/// `live` holds the tiles that are needed after the block.
-fn visit(unit: &Unit, block: &mut Block, mut live: FxHashSet<Value>) {
+fn remove_fences(block: &mut Block) {
+    block.insts.retain(|inst| inst.op != Machine::ScheduleFence.into());
+    block.insts.iter_mut().flat_map(|inst| &mut inst.blocks).for_each(remove_fences);
+}
+
+/// The registers of each thread of a block that has a multiprocessor to itself.
+fn file_share(unit: &Unit) -> u32 {
+    2048 / unit.warps.next_multiple_of(4) / 16 * 16
+}
+
+/// `live` holds the tiles that are needed after the block. Returns the most registers that tiles must fill at once,
+/// given that element-wise work can be done an element at a time.
+fn visit(unit: &Unit, block: &mut Block, mut live: FxHashSet<Value>) -> u32 {
     let registers = |value: &Value| unit.tile_registers(*value);
-    let limit = unit.options.max_registers.unwrap_or(255).min(2048 / unit.warps.next_multiple_of(4));
+    let limit = unit.options.max_registers.unwrap_or(255).min(file_share(unit));
     live.extend(block.yields.iter().filter(|value| registers(value) > 0));
     let mut held: u32 = live.iter().map(registers).sum();
-    let mut rooms = Vec::with_capacity(block.insts.len());
+    let (mut rooms, mut most_held) = (Vec::with_capacity(block.insts.len()), held);
     for inst in block.insts.iter_mut().rev() {
+        let whole = !inst.op.is_elementwise() && !matches!(inst.op, Op::Const(_) | Op::Broadcast { .. });
+        most_held = most_held.max(if whole { held } else { 0 });
         held -= inst.results.iter().filter(|result| live.remove(result)).map(registers).sum::<u32>();
         let mut own: FxHashSet<Value> = FxHashSet::default();
         inst.walk(&mut |inner| {
@@ -49,9 +69,11 @@ fn visit(unit: &Unit, block: &mut Block, mut live: FxHashSet<Value>) {
         };
         if is_control(inst) {
             inst.blocks.iter().for_each(|nested| nested.each_use(&mut |value| note(&mut live, value)));
-            inst.blocks.iter_mut().for_each(|nested| visit(unit, nested, live.clone()));
+            let nested = inst.blocks.iter_mut().map(|nested| visit(unit, nested, live.clone()));
+            most_held = nested.fold(most_held, u32::max);
         }
         inst.op.each_operand(|value| note(&mut live, value));
+        most_held = most_held.max(if whole { held } else { 0 });
         rooms.push(limit.saturating_sub(held + OVERHEAD));
     }
 
@@ -66,6 +88,7 @@ fn visit(unit: &Unit, block: &mut Block, mut live: FxHashSet<Value>) {
         }
         block.insts.append(&mut stretch);
     }
+    most_held
 }
 
 /// Marks the loads of the batch that the first instruction starts, up to the last of them. Empty if it starts none.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use warploom_ir::{BinaryOp, Block, DType, Inst, Machine, Op};
-use warploom_layout::{Boxes, DigitSet, RegisterLayout, SharedLayout, members};
+use warploom_layout::{Boxes, DigitSet, RegisterLayout, SharedLayout, Space, members};
 
 use super::Lowering;
 use crate::passes::build::Build;
@@ -39,12 +39,14 @@ impl Lowering<'_> {
         let space = whole.space();
         let relation = space.without(digits);
         let piece = Rc::new(whole.through(&relation));
-        let staging = SharedLayout::tiled(relation.to.clone(), elem_bytes, offsets.len() - 1);
+        let staging = staging(relation.to.clone(), elem_bytes);
         let map = self.unit.tensor_map(desc, &Boxes::new(&staging, 1).expect("TMA can copy every cut"));
         let firsts = space.digits().select(digits).sums(members(digits).map(|place| space.digits().weight(place)));
         let ring = (self.room / staging.bytes()).clamp(1, firsts.len() as u32);
-        self.unit.staged = self.unit.staged.max(ring * staging.bytes());
         let buffers: Vec<_> = (0..ring).map(|_| self.alloc(value, staging.clone())).collect();
+        let alternates = ring == 1 && 2 * staging.bytes() <= self.room;
+        self.unit.alternating.extend(buffers.first().filter(|_| alternates));
+        self.unit.staged = self.unit.staged.max((ring + u32::from(alternates)) * staging.bytes());
         for (index, first) in (0..).zip(firsts) {
             let from = buffers[(index % ring) as usize];
             let part = self.emit_tile(Machine::Piece { x: value, digits, index }, value, &piece);
@@ -62,6 +64,15 @@ impl Lowering<'_> {
     }
 }
 
+/// A swizzle spares bank conflicts, but would cut an odd width into boxes whose rows are too short for memory.
+fn staging(space: Space, elem_bytes: u32) -> SharedLayout {
+    let last = space.shape().len() - 1;
+    let [tiled, plain] =
+        [SharedLayout::tiled(space.clone(), elem_bytes, last), SharedLayout::row_major(space, elem_bytes)];
+    let row = |layout| Boxes::new(layout, 1).map_or(0, |boxes| boxes.shape[last] * elem_bytes);
+    if row(&tiled) < 64 && row(&plain) > row(&tiled) { plain } else { tiled }
+}
+
 /// The places that cut the tile into about `pieces` boxes, each of which is a set of every thread's registers.
 fn cut(layout: &RegisterLayout, elem_bytes: u32, pieces: u32) -> DigitSet {
     let space = layout.space();
@@ -71,7 +82,7 @@ fn cut(layout: &RegisterLayout, elem_bytes: u32, pieces: u32) -> DigitSet {
         // Rows of under 128 bytes would waste part of each line of memory, so they are the last resort.
         let candidates = (0..=last).filter_map(|axis| Some(1 << (space.axis(axis) & !digits).checked_ilog2()?));
         let usable = |place: &DigitSet| {
-            let staging = SharedLayout::tiled(space.without(digits | place).to, elem_bytes, last);
+            let staging = staging(space.without(digits | place).to, elem_bytes);
             layout.register_places() & place != 0 && Boxes::new(&staging, 1).is_some()
         };
         let narrow = |place: &DigitSet| space.extent(space.axis(last) & !digits & !place) * elem_bytes < 128;
