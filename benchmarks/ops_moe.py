@@ -33,6 +33,12 @@ def sorted_and_grouped(x: Tensor, w_in: Tensor, w_out: Tensor, weight: Tensor, e
     return (y[place.view_as(expert)] * weight[:, :, None]).sum(1).to(x.dtype)
 
 
+def four_parts(x: Tensor, w_in: Tensor, w_out: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
+    rows, ends, place, _ = wl.ops.dispatch(x, expert, len(w_in))
+    hidden = wl.ops.grouped_matmul(rows, w_in, ends, "swiglu")
+    return wl.ops.combine(wl.ops.grouped_matmul(hidden, w_out, ends), weight, place)
+
+
 def routing(shape: Shape, skewed: bool) -> tuple[Tensor, Tensor]:
     """Each token draws k experts: all alike, or if skewed the n-th most popular in proportion to 1 / n."""
     tokens, _, _, experts, k = shape
@@ -57,7 +63,8 @@ def measure(shape: Shape, skewed: bool) -> Result:
         "ours": wl.ops.moe,
         "theirs": torch.compile(sorted_and_grouped, dynamic=False) if GPU else sorted_and_grouped,
         "overlapped": functools.partial(wl.ops.moe, overlap=True),
-        "in parts": functools.partial(wl.ops.moe, overlap=False),
+        "in sequence": functools.partial(wl.ops.moe, overlap=False),
+        "four parts": four_parts,
         "copy": lambda x, w_in, w_out, *_: w_out.clone(),
     }
     # The weights alone are several times the L2 cache.
@@ -66,5 +73,6 @@ def measure(shape: Shape, skewed: bool) -> Result:
     rates = {name: 6 * tokens * k * hidden * inner / 1e12 / seconds for name, seconds in times.items()}
     weights_read = own[-1].unique().numel() * 3 * hidden * inner * 2
     share = weights_read / times["ours"] / (2 * own[2].nbytes / times["copy"])
-    notes = f"overlapped {rates['overlapped']:.3g}, in parts {rates['in parts']:.3g}; weights at {share:.2f} of a copy"
+    schedules = ", ".join(f"{name} {rates[name]:.3g}" for name in ("overlapped", "in sequence", "four parts"))
+    notes = f"{schedules}; weights at {share:.2f} of a copy"
     return Result("TFLOP/s", rates["ours"], "Inductor" if GPU else "PyTorch", rates["theirs"], notes)

@@ -46,10 +46,11 @@ def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: b
         heights = (16, 32, 64, 128) if scaled or overlapped else (16, 32, 64, 96, 128, 144)
     mean = max(rows, 1) / max(groups, 1)
     bt = min(heights, key=lambda bt: _expected_tiles(mean, bt) * (bt + FIXED_ROWS))
-    bn, warps = (128, 8) if card.hopper else (64, 4)
+    # Few rows are bound by reading the matrices, which smaller jobs spread over more multiprocessors.
+    bn, warps = (128, 8) if card.hopper and bt > 32 else (64, 4)
     # The overlapped kernel's results pass whole through a pipe, and the others' can be staged in pieces.
     results = 2 * bt * bn if overlapped else min(2 * bt * bn, 16384)
-    stages = min(8, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))
+    stages = min(12, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))
     return Tiles(bt, bn, SCALE_BLOCK if scaled else 64, stages, warps, bt != 128)
 
 
