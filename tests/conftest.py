@@ -95,7 +95,7 @@ def lean_kernels():
     """Fails a test that compiles a kernel for Hopper or Blackwell which spills, or whose wgmma ptxas serializes."""
     kernels = []
     warploom._native.compile_hooks.append(kernels.append)
-    yield
+    yield kernels
     warploom._native.compile_hooks.remove(kernels.append)
     for kernel in kernels if toolkit.TMA else []:
         assembly = toolkit.assemble(kernel)

@@ -9,6 +9,7 @@ from test_dot import grid, operands
 import toolkit
 import warploom as wl
 import warploom.language as tl
+from warploom.ops import _matmul_blackwell
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 pytestmark = pytest.mark.skipif(not toolkit.BLACKWELL, reason="needs sm_100a")
@@ -252,3 +253,27 @@ def test_interleaved_scales_go_from_their_slot_to_tensor_memory(device):
     loop = main_loop(interleaved[(1,)](*codes, *(TensorDescriptor.from_tensor(s, [32, 16]) for s in scales), c, 5))
     assert torch.equal(c.cpu().double(), x @ y.T)
     assert loop.count("tcgen05.cp") == 2 and loop.count("try_wait") == 1 and "st.shared" not in loop
+
+
+@pytest.mark.parametrize(
+    "m, dtype, options",
+    [
+        (300, torch.bfloat16, {"activation": "relu"}),
+        (16, torch.float32, {}),
+        (300, torch.float8_e4m3fn, {"scale_a": (300, 2), "scale_b": (2, 3)}),
+    ],
+    ids=str,
+)
+def test_matmul_with_its_widest_tiles(device, monkeypatch, lean_kernels, m, dtype, options):
+    def as_if_large(problem, card, choose=_matmul_blackwell.choose):
+        return choose(problem._replace(n=8192), card)
+
+    monkeypatch.setattr(_matmul_blackwell, "choose", as_if_large)
+    a, b, _, want = operands(device, dtype, [(m, 256), (256, 264)])
+    scales = {name: torch.full(shape, 2.0, device=device) for name, shape in options.items() if "scale" in name}
+    got = wl.ops.matmul(a, b, out_dtype=torch.float32, **options | scales)
+    assert torch.equal(got.cpu(), want.relu() if "activation" in options else want * 2 ** len(scales))
+    (gemm,) = (kernel for kernel in lean_kernels if kernel.name == "wl_gemm")
+    assert ("tcgen05.mma.cta_group::2" in gemm.asm["ptx"]) == (m > 128)
+    assert toolkit.sass(gemm).count("BSSY") <= 6
+    assert_issued_by_predicate(gemm)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+PAGES = ["README.md", "docs/host-api.md", "docs/roles.md", "docs/threads.md", "docs/ops-matmul.md"]
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/host-api.md", "docs/roles.md", "docs/threads.md", "docs/ops-matmul.md"]
-)
+
+@pytest.mark.parametrize("page", [*PAGES, pytest.param("docs/blackwell.md", marks=pytest.mark.tma)])
 def test_a_pages_examples_run_one_after_another(run_python, page):
     manual = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)

@@ -1,4 +1,4 @@
-"""The tests of code generation again, for the targets that have neither TMA nor wgmma. Hopper runs their PTX too."""
+"""The tests of code generation again, for the other targets. Hopper runs the PTX of those before it too."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ SUITES = {
     "sm_80": ALL,
     "sm_86": ["pipelining"],
     "sm_89": ["dot", "elements"],
+    "sm_100a": ["blackwell", "sums", "dot"],
     "sm_120": ["roles", "dot", "random_kernels"],
 }
 
@@ -20,7 +21,7 @@ SUITES = {
 @pytest.mark.hopper
 @pytest.mark.parametrize("target", SUITES)
 def test_the_suite_passes(device, target):
-    if device == "cuda" and target == "sm_120":
+    if device == "cuda" and target in ("sm_100a", "sm_120"):
         pytest.skip("newer than Hopper")
     files = [Path(__file__).with_name(f"test_{name}.py") for name in SUITES[target]]
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--device", device, *files]

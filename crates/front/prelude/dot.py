@@ -72,7 +72,7 @@ def dot_scaled(
         if lhs_format in ("e2m1", "e4m3", "e5m2") and rhs_format in ("e2m1", "e4m3", "e5m2"):
             packed: tl.constexpr = lhs_format == "e2m1" and rhs_format == "e2m1" and lhs_k_pack and rhs_k_pack
             left, right = _scales(lhs_scale, rhs_scale, a.shape[0]), _scales(rhs_scale, lhs_scale, b.shape[1])
-            if left.dtype in (tl.uint8, tl.float8e4nv):
+            if left.dtype in (tl.uint8, tl.float8e4nv) and len(left.shape) == 2 and len(right.shape) == 2:
                 a = hw.decoded(a, _codes(lhs, lhs_format, lhs_k_pack, packed), left)
                 b = hw.decoded(b, _codes(rhs.T, rhs_format, rhs_k_pack, packed).T, right)
     return tl.dot(a, b, acc)
