@@ -5,8 +5,11 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import warploom as wl
+from warploom.ops import _attention
+from warploom.ops._attention_launch import backward_into, forward_into
 
 pytestmark = pytest.mark.usefixtures("lean_kernels")
 
@@ -117,6 +120,62 @@ def test_fp8(device, dim):
     assert got.dtype == BRAIN and (got - want).norm() <= 2 * (peer - want).norm()
     with pytest.raises(NotImplementedError, match="no backward pass for torch.float8_e4m3fn"):
         with_gradients(wl.ops.attention, inputs)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(
+    ("dim", "options"), [(64, {"causal": True, "window": 150}), (128, {}), (240, {"causal": True})], ids=str
+)
+def test_fast_fp8_errs_only_by_rounding_the_probabilities(device, dim, options):
+    q, k, v = inputs = operands(device, 2, 1, 70, 300, dim, FP8)
+    got, want = wl.ops.attention(*inputs, fast_fp8=True, **options), pytorch(*(x.double() for x in inputs), **options)
+    scores = (q.double() @ k.double().mT * dim**-0.5).masked_fill(
+        ~visibility(70, 300, **options).to(device), -torch.inf
+    )
+    powers = (scores - scores.amax(-1, True)).exp() * 256
+    peer = powers.to(FP8).double() @ v.double() / powers.sum(-1, True)
+    assert 0.5 < (got - want).norm() / (peer - want).norm() < 2
+
+
+def test_fp8_decoding(device):
+    inputs = operands(device, 4, 1, 1, 700, 128, FP8)
+    got, want = wl.ops.attention(*inputs), pytorch(*(x.double() for x in inputs))
+    assert (got - want).norm() <= 2 * (pytorch(*(x.to(BRAIN) for x in inputs)) - want).norm()
+
+
+@pytest.mark.parametrize("q_length", [3, 40])
+def test_results_may_be_laid_out_by_token(device, q_length):
+    q, k, v = inputs = operands(device, 2, 2, q_length, 40, 64)
+    out, *gradients = got = [torch.empty_like(x.transpose(1, 2).contiguous()).transpose(1, 2) for x in [q, *inputs]]
+    lse = torch.empty(q.shape[:3], device=device)
+    forward_into(out, lse, q, k, v, True, None, None, None, None)
+    backward_into(*gradients, q, q, k, v, out, lse, None, None, True, None, None)
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    want = wl.ops.attention(*leaves, causal=True)
+    torch.testing.assert_close(got, [want, *torch.autograd.grad(want, leaves, q)], rtol=0, atol=0)
+
+
+def test_memory_is_linear_in_the_length(device, monkeypatch):
+    class Meter(TorchDispatchMode):
+        allocated = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            self.allocated += 0 if operator.is_view else result.nbytes
+            return result
+
+    # Only PyTorch allocates, so no kernel need run.
+    monkeypatch.setattr(wl.JITFunction, "__getitem__", lambda kernel, grid: lambda *args: None)
+
+    def allocated(length):
+        x = torch.empty(1, 8, length, 128, dtype=BRAIN, device=device)
+        with Meter() as meter:
+            out, lse = _attention.forward(x, x, x, True, None, None, None, None)
+            _attention.backward(out, x, x, x, out, lse, None, None, True, None, None)
+        return meter.allocated / x.nbytes
+
+    # The output and three gradients, fp32 sums for one of them, and three numbers for each query.
+    assert allocated(2**14) == allocated(2**16) == 6 + 3 * 4 / 256
 
 
 def test_strided_tensors(device):

@@ -1,27 +1,19 @@
-"""Attention as a PyTorch operator: its checks, tilings and gradients."""
+"""Attention as a PyTorch operator: its checks and gradients."""
 
 from __future__ import annotations
 
-import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from warploom._host import cdiv, next_power_of_2
-from warploom.ops import _attention_kernels as kernels
+from warploom.ops._attention_launch import backward_into, forward_into
 from warploom.ops._library import define
-from warploom.ops._matmul_config import card_of
-from warploom.tools.tensor_descriptor import TensorDescriptor
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 MAX_DIM = 256
 # The kernels add a few lengths together in 32 bits.
 MAX_LENGTH = 2**28
-MAX_SPLITS = 128
-# The rows of one wgmma, which one copy of the forward kernel's math role takes.
-ROWS = 64
 
 
 def attention(
@@ -34,6 +26,7 @@ def attention(
     window: int | None = None,
     q_offsets: Tensor | None = None,
     k_offsets: Tensor | None = None,
+    fast_fp8: bool = False,
 ) -> Tensor:
     """`softmax(q @ k.T * scale) @ v`, over tensors of `[batch, heads, length, dim]`.
 
@@ -43,6 +36,8 @@ def attention(
 
     With `q_offsets`, the length axis holds several sequences end to end: the offsets rise from 0 to the length.
     `k_offsets` does the same for `k` and `v`, and defaults to `q_offsets`.
+
+    `fast_fp8` lets fp8 inputs have their probabilities rounded to fp8 too, for an error of about 2.5%.
     """
     if q_offsets is not None and k_offsets is None:
         if q.shape[2:3] != k.shape[2:3]:
@@ -51,50 +46,7 @@ def attention(
     if scale is not None and scale <= 0:
         # The kernel finds each row's maximum before it scales.
         q, scale = ((-q.float()).to(q.dtype), -scale) if scale < 0 else ((q.float() * 0).to(q.dtype), 1.0)
-    return torch.ops.warploom.attention(q, k, v, causal, scale, window, q_offsets, k_offsets)[0]
-
-
-class ForwardTiling(NamedTuple):
-    copies: int
-    keys: int
-    stages: int
-
-
-class BackwardTiling(NamedTuple):
-    queries: int
-    keys: int
-    warps: int
-    stages: int
-
-
-def forward_tiling(hopper: bool, dim: int, masked: bool, packed: bool, folded: bool) -> ForwardTiling:
-    if not hopper:
-        return ForwardTiling(1, 4096 // dim, 2)
-    if folded:
-        return ForwardTiling(1, 64 if dim == 256 else 128, 2)
-    if dim == 64:
-        return ForwardTiling(3, 128, 2)
-    # Packed rows are stored through pointers, and pass through shared memory whole on their way.
-    if dim == 128:
-        return ForwardTiling(2, 128 if masked or packed else 176, 2)
-    return ForwardTiling(2, 48 if packed else 64, 2)
-
-
-def backward_tiling(hopper: bool, dim: int) -> BackwardTiling:
-    if not hopper:
-        return BackwardTiling(16, 4096 // dim, 4, 2)
-    return BackwardTiling(32, 64, 8, 2) if dim == 256 else BackwardTiling(64, 128, 8, 2)
-
-
-@functools.lru_cache(maxsize=1024)
-def choose_splits(programs: int, blocks: int, multiprocessors: int) -> int:
-    """Into how many shares to cut the keys so that the last wave ends soonest, counting time in blocks of keys."""
-
-    def cost(splits: int) -> int:
-        start_up, merging = 2, 4 if splits > 1 else 0
-        return cdiv(programs * splits, multiprocessors) * (cdiv(blocks, splits) + start_up) + merging
-
-    return min(range(1, max(min(blocks, MAX_SPLITS, 4 * multiprocessors // programs), 1) + 1), key=cost)
+    return torch.ops.warploom.attention(q, k, v, causal, scale, window, q_offsets, k_offsets, fast_fp8)[0]
 
 
 def check(q: Tensor, k: Tensor, v: Tensor, scale: float | None, window: int | None, *offsets: Tensor | None) -> None:
@@ -136,37 +88,6 @@ def check_offsets(name: str, offsets: Tensor | None, length: int) -> None:
         raise ValueError(f"attention: `{name}` must rise from 0 to the length, {length}")
 
 
-def describe(x: Tensor, rows: int) -> TensorDescriptor:
-    """Blocks of one head, padded to a head size that the kernels are tiled for. Copies what TMA cannot read."""
-    # An axis of one element may have any stride.
-    strides = [stride if size > 1 else x.shape[3] for size, stride in zip(x.shape[:3], x.stride())]
-    misaligned = x.data_ptr() % 16 or any(stride == 0 or stride * x.element_size() % 16 for stride in strides)
-    if misaligned or x.stride(3) != 1:
-        return describe(x.clone(memory_format=torch.contiguous_format), rows)
-    return TensorDescriptor(x, x.shape, [*strides, 1], [1, 1, rows, padded(x.shape[3])])
-
-
-def padded(dim: int) -> int:
-    return max(next_power_of_2(dim), 64)
-
-
-def packing(q_offsets: Tensor | None, k_offsets: Tensor | None) -> tuple[Tensor | None, Tensor | None, int]:
-    if q_offsets is None or k_offsets is None:
-        return None, None, 1
-    return q_offsets.contiguous(), k_offsets.contiguous(), len(q_offsets) - 1
-
-
-def count_tiles(length: int, rows: int, offsets: Tensor | None) -> int:
-    return cdiv(length, rows) if offsets is None else length // rows + len(offsets) - 1
-
-
-def reach(q: Tensor, k: Tensor, causal: bool, window: int | None) -> tuple[int | None, int]:
-    """How many keys a query sees before its own, if that is limited, and after it."""
-    longest = max(q.shape[2], k.shape[2])
-    before = window - 1 if window is not None and window < longest else None
-    return before, 0 if causal else longest if before is None else before
-
-
 def forward_outputs(
     q: Tensor,
     k: Tensor,
@@ -176,6 +97,7 @@ def forward_outputs(
     window: int | None,
     q_offsets: Tensor | None,
     k_offsets: Tensor | None,
+    fast_fp8: bool = False,
 ) -> tuple[Tensor, Tensor]:
     check(q, k, v, scale, window, q_offsets, k_offsets)
     dtype = torch.bfloat16 if q.element_size() == 1 else q.dtype
@@ -191,43 +113,12 @@ def forward(
     window: int | None,
     q_offsets: Tensor | None,
     k_offsets: Tensor | None,
+    fast_fp8: bool = False,
 ) -> tuple[Tensor, Tensor]:
     out, lse = forward_outputs(q, k, v, causal, scale, window, q_offsets, k_offsets)
-    (batch, heads, q_length, dim), (_, k_heads, k_length, _) = q.shape, k.shape
-    check_offsets("q_offsets", q_offsets, q_length)
-    check_offsets("k_offsets", k_offsets, k_length)
-    if not q.numel() or not k.numel():
-        return out.zero_(), lse.fill_(-math.inf)
-    # Tensor cores read fp8 only along the summed axis, which for `v` is not the contiguous one.
-    v = v.to(out.dtype)
-    before, after = reach(q, k, causal, window)
-    packed, group, height, card = q_offsets is not None, heads // k_heads, q_length, card_of(q.device)
-    # A few queries would leave most of a tile empty, so the heads that share keys share a tile and read them once.
-    folded = not packed and q_length <= ROWS // 2
-    if folded:
-        heads, group, height = k_heads, 1, group * q_length
-        q = q.reshape(batch, heads, height, dim)
-    masked = causal or before is not None
-    copies, keys, stages = forward_tiling(card.hopper, padded(dim), masked, packed, folded)
-    tiles = count_tiles(height, copies * ROWS, q_offsets)
-    paired = causal and before is None and not folded and batch * heads * tiles > card.multiprocessors
-    programs = batch * heads * cdiv(tiles, 1 + paired)
-    seen = k_length if before is None else min(k_length, before + after + copies * ROWS)
-    splits = 1 if packed else choose_splits(programs, cdiv(seen, keys), card.multiprocessors)
-
-    partial, partial_lse = out.view(q.shape), lse
-    if splits > 1:
-        partial = q.new_empty((splits * batch, heads, height, dim), dtype=torch.float32)
-        partial_lse = partial.new_empty(partial.shape[:3])
-    kernels.forward[(programs * splits,)](
-        *(describe(q, ROWS), describe(k, keys), describe(v, keys)),
-        *(partial if packed else describe(partial, ROWS), partial_lse, *packing(q_offsets, k_offsets)),
-        *(batch, heads, group, height, q_length, k_length, dim, tiles, int(paired), splits, before, after),
-        *((scale or dim**-0.5) * math.log2(math.e), copies, stages, folded),
-    )
-    if splits > 1:
-        block = next_power_of_2(splits), padded(dim)
-        kernels.merge_splits[(lse.numel(),)](partial, partial_lse, out, lse, splits, lse.numel(), dim, *block)
+    check_offsets("q_offsets", q_offsets, q.shape[2])
+    check_offsets("k_offsets", k_offsets, k.shape[2])
+    forward_into(out, lse, q, k, v, causal, scale, window, q_offsets, k_offsets, fast_fp8)
     return out, lse
 
 
@@ -244,31 +135,9 @@ def backward(
     scale: float | None,
     window: int | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    if torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled():
-        raise RuntimeError("attention: the gradient of `q` is added up in no fixed order, so it is not deterministic")
-    dq, dk, dv = backward_outputs(dout, q, k, v)
-    if not q.numel() or not k.numel():
-        return dq.zero_(), dk.zero_(), dv.zero_()
-    (batch, heads, q_length, dim), (_, k_heads, k_length, _) = q.shape, k.shape
-    queries, keys, warps, stages = backward_tiling(card_of(q.device).hopper, padded(dim))
-    q_tiles, k_tiles = count_tiles(q_length, queries, q_offsets), count_tiles(k_length, keys, k_offsets)
-    q_offsets, k_offsets, sequences = packing(q_offsets, k_offsets)
-    slopes, scale = describe(dout, queries), scale or dim**-0.5
-
-    summaries = lse.new_empty((batch * heads * q_tiles * 2, queries))
-    kernels.prepare_backward[(batch * heads * q_tiles,)](
-        describe(out, queries), slopes, lse, summaries, q_offsets, sequences, heads, q_length, q_tiles
-    )
-    sums = lse.new_zeros(q.shape)
-    kernels.backward[(batch * k_heads * k_tiles,)](
-        *(describe(q, queries), describe(k, keys), describe(v, keys), slopes),
-        *(TensorDescriptor.from_tensor(summaries, [1, queries]), describe(sums, queries)),
-        *((describe(dk, keys), describe(dv, keys)) if k_offsets is None else (dk, dv)),
-        *(q_offsets, k_offsets, sequences, k_heads, heads // k_heads, q_length, k_length, dim, q_tiles, k_tiles),
-        *(*reach(q, k, causal, window), scale * math.log2(math.e), warps, stages),
-    )
-    kernels.finish_backward[(cdiv(q.numel(), 2048),)](sums, dq, q.numel(), scale, 2048)
-    return dq, dk, dv
+    gradients = backward_outputs(dout, q, k, v)
+    backward_into(*gradients, dout, q, k, v, out, lse, q_offsets, k_offsets, causal, scale, window)
+    return gradients
 
 
 def backward_outputs(dout: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -280,11 +149,11 @@ def backward_outputs(dout: Tensor, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> 
 def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.options = inputs[3:6]
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(*inputs[:3], *output, *inputs[6:])
+    ctx.save_for_backward(*inputs[:3], *output, *inputs[6:8])
 
 
 def differentiate(ctx: Any, dout: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return *torch.ops.warploom.attention_backward(dout, *ctx.saved_tensors, *ctx.options), *[None] * 5
+    return *torch.ops.warploom.attention_backward(dout, *ctx.saved_tensors, *ctx.options), *[None] * 6
 
 
 define("attention", forward, forward_outputs, backward=differentiate, setup_context=save)

@@ -16,15 +16,19 @@ LOWEST = -3.4028234663852886e38
                            "splits", "after"])  # fmt: skip
 def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, group, height, q_length, k_length, dim,
             tiles, paired, splits, before, after, scale, COPIES: tl.constexpr, STAGES: tl.constexpr,
-            FOLDED: tl.constexpr):  # fmt: skip
+            FOLDED: tl.constexpr, ROUGH: tl.constexpr):  # fmt: skip
     """A program takes one of the `tiles` tiles of a head's `height` rows, and one of `splits` shares of its keys.
 
     If `paired`, it takes a tile from each end, which under a causal mask gives all programs the same work. If FOLDED,
     the rows are the queries of several heads that share their keys. Split `i` writes batch `i * batch + b` of `out`.
+    If ROUGH, `V` is what `transpose_values` wrote, and the probabilities are rounded to fp8.
     """
     BM: tl.constexpr = Q.block_shape[2]
     BN: tl.constexpr = K.block_shape[2]
     D: tl.constexpr = Q.block_shape[3]
+    P: tl.constexpr = tl.float16 if V.dtype.is_fp8() and not ROUGH else V.dtype
+    # The largest power is two to this, so that fp8 keeps the small ones.
+    LIFT: tl.constexpr = 7 if ROUGH else 0
     work, queries = wl.pipe(stages=2), wl.pipe(stages=COPIES)
     keys, values = wl.pipe(stages=STAGES), wl.pipe(stages=STAGES)
 
@@ -41,7 +45,7 @@ def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, gr
                 shift = k_count - (q_length if FOLDED else q_count)
                 near = shift if FOLDED else shift + m
                 far = k_count - 1 if FOLDED else shift + tl.minimum(m + COPIES * BM, q_count) - 1
-                low = 0 if before is None else tl.maximum(near - before, 0)
+                low = 0 if before is None else tl.maximum(near - before, 0) & (-16 if ROUGH else -1)
                 high = tl.minimum(far + after + 1, k_count)
                 share = tl.cdiv(tl.cdiv(tl.maximum(high - low, 0), BN), splits) * BN
                 low += split * share
@@ -57,7 +61,10 @@ def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, gr
                         queries.push(Q.load([b, h, q_start + m + copy * BM, 0]).reshape(BM, D), to=copy)
                     for j in range(blocks - 1, -1, -1):
                         keys.push(K.load([b, h // group, k_start + low + j * BN, 0]).reshape(BN, D))
-                        values.push(V.load([b, h // group, k_start + low + j * BN, 0]).reshape(BN, D))
+                        if ROUGH:
+                            values.push(V.load([b, h // group, 0, low + j * BN]).reshape(D, BN).T)
+                        else:
+                            values.push(V.load([b, h // group, k_start + low + j * BN, 0]).reshape(BN, D))
 
     with wl.role("math", warps=4, copies=COPIES) as me:
         for slab, h, m, q_start, q_count, shift, k_count, blocks, edge, clear in work:
@@ -67,22 +74,22 @@ def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, gr
             q = queries.pop()
             top, total = tl.full((BM,), LOWEST, tl.float32), tl.zeros((BM,), tl.float32)
             s = hide(scores(q, keys.pop()), (blocks - 1) * BN, *view)
-            powers, _, top, total = softmax_step(s, top, total, scale)
-            p, acc = powers.to(V.dtype), tl.zeros((BM, D), tl.float32)
+            powers, _, top, total = softmax_step(s, top, total, scale, LIFT)
+            p, acc = rounded(powers, P), tl.zeros((BM, D), tl.float32)
             bounds = blocks - 1, edge, clear, 0
             for phase in tl.static_range(2 if before is None else 3):
                 for j in range(bounds[phase] - 1, bounds[phase + 1] - 1, -1):
                     k = keys.pop()
-                    # One copy's products run during the other's softmax, and its second during its own.
+                    # One copy's products run during the other's softmax, and its second into its own.
                     with wl.turn():
                         s = scores(q, k)
-                        acc = tl.dot(p, values.pop(), acc)
+                        acc = tl.dot(p, values.pop().to(P), acc)
                     if phase != 1:
                         s = hide(s, j * BN, *view)
-                    powers, shrink, top, total = softmax_step(s, top, total, scale)
+                    powers, shrink, top, total = softmax_step(s, top, total, scale, LIFT)
                     acc *= shrink[:, None]
-                    p = powers.to(V.dtype)
-            acc = tl.dot(p, values.pop(), acc) * tl.where(total == 0, 0.0, 1 / total)[:, None]
+                    p = rounded(powers, P)
+            acc = tl.dot(p, values.pop().to(P), acc) * tl.where(total == 0, 0.0, 1 / total)[:, None]
             places = (slab * heads + h).to(tl.int64) * height + q_start + rows
             tl.store(lse + places, top + tl.log2(total), rows < q_count)
             if q_offsets is None:
@@ -103,16 +110,36 @@ def scores(q, k):
 
 
 @wl.jit
-def softmax_step(s, top, total, scale):
+def softmax_step(s, top, total, scale, LIFT: tl.constexpr):
     """The powers of a block of scores, the factor by which earlier ones shrink, and the new offset and sum."""
     peak = tl.max(s, 1)
     # The exponent is one fused operation, so at the peak it is the rounding error of `peak * rate`, which can overflow.
     # Scores that large are too coarse to tell the scale from the next power of two, whose products are exact.
     exact = ((scale.to(tl.int32, bitcast=True) + 0x7FFFFF) & 0x7F800000).to(tl.float32, bitcast=True)
     rate = tl.where(tl.abs(peak) < 2.0**24 / scale, scale, exact)
-    higher = tl.maximum(top, peak * rate)
+    higher = tl.maximum(top, peak * rate - LIFT if LIFT else peak * rate)
     powers, shrink = tl.exp2(s * rate[:, None] - higher[:, None]), tl.exp2(top - higher)
     return powers, shrink, higher, total * shrink + tl.sum(powers, 1)
+
+
+@wl.jit
+def rounded(powers, dtype: tl.constexpr):
+    return (interleave(powers) if dtype.is_fp8() else powers).to(dtype)
+
+
+@wl.jit
+def interleave(x):
+    """Reorders each 16 columns, so that the four which a thread holds of one product are its share of the next."""
+    return x.reshape(x.shape[0], x.shape[1] // 16, 2, 4, 2).permute(0, 1, 3, 2, 4).reshape(x.shape)
+
+
+@wl.jit(do_not_specialize=["heads", "tiles"])
+def transpose_values(V, out, heads, tiles):
+    """Tensor cores read fp8 only along the summed axis, which for values is that of the keys."""
+    BN: tl.constexpr = V.block_shape[2]
+    head, n = tl.program_id(0) // tiles, tl.program_id(0) % tiles * BN
+    v = V.load([head // heads, head % heads, n, 0]).reshape(BN, V.block_shape[3])
+    out.store([head // heads, head % heads, 0, n], interleave(v.T)[None, None])
 
 
 @wl.jit
@@ -141,8 +168,8 @@ def merge_splits(partial, partial_lse, out, lse, splits, height, dim, SPLITS: tl
 
 
 @wl.jit(do_not_specialize=["sequences", "heads", "q_length", "tiles"])
-def prepare_backward(out, dO, lse, summaries, q_offsets, sequences, heads, q_length, tiles):
-    """For each tile of queries, writes a row of `lse` and a row of `sum(out * dO)`.
+def prepare_backward(out, dO, lse, summaries, sums, q_offsets, sequences, heads, q_length, tiles):
+    """For each tile of queries, writes a row of `lse` and a row of `sum(out * dO)`, and clears its `sums`.
 
     A query that is absent or sees nothing gets an infinite `lse`, which makes its probabilities zero with no mask.
     """
@@ -158,6 +185,7 @@ def prepare_backward(out, dO, lse, summaries, q_offsets, sequences, heads, q_len
     own = summaries + pid.to(tl.int64) * 2 * BM + lane
     tl.store(own, tl.where(logs == float("-inf"), float("inf"), logs))
     tl.store(own + BM, tl.where(m + lane < q_count, delta, 0.0))
+    tl.store(sums + pid.to(tl.int64) * BM * D + tl.arange(0, BM * D), 0.0)
 
 
 @wl.jit(do_not_specialize=["sequences", "k_heads", "group", "q_length", "k_length", "q_tiles", "k_tiles", "after"])
@@ -207,7 +235,7 @@ def backward(Q, K, V, dO, summaries, dQ, dK, dV, q_offsets, k_offsets, sequences
                 do = slopes.pop()
                 dp = tl.dot(v, do.T)
                 # Rounding could take the exponent of a very large score far above zero.
-                p = tl.exp2(tl.minimum(s * scale - logs.pop(), 0.0))
+                exponent = tl.minimum(s * scale - logs.pop(), 0.0)
                 ragged = n + BN > k_count or m < own + BN - 1 - after
                 if before is not None:
                     ragged = ragged or m + BM - 1 > own + before
@@ -216,13 +244,14 @@ def backward(Q, K, V, dO, summaries, dQ, dK, dV, q_offsets, k_offsets, sequences
                     visible = columns >= tl.where(n + lane < k_count, own + lane - after - m, BM)[:, None]
                     if before is not None:
                         visible &= columns <= (own + lane + before - m)[:, None]
-                    p = tl.where(visible, p, 0.0)
+                    exponent = tl.where(visible, exponent, float("-inf"))
+                p = tl.exp2(exponent)
                 ds = (p * (dp - deltas.pop())).to(q.dtype)
                 dv = tl.dot(p.to(q.dtype), do, dv)
                 # wgmma needs 64 rows, which a short tile of queries has only when transposed.
                 dq = tl.dot(ds.T, k) if BM % 64 == 0 else tl.dot(k.T, ds).T
                 dk = tl.dot(ds, q, dk)
-                sums.push(dq)
+                sums.push(by_thread(dq))
         dk *= scale * 0.6931471805599453
         if k_offsets is None:
             dV.store([b, k_head, n, 0], dv.to(dV.dtype)[None, None])
@@ -235,13 +264,36 @@ def backward(Q, K, V, dO, summaries, dQ, dK, dV, q_offsets, k_offsets, sequences
     with wl.role("add", warps=1):
         for h in range(k_head * group, (k_head + 1) * group):
             for i in range(first, last):
-                dQ.atomic_add([b, h, q_start + i * BM, 0], sums.pop()[None, None])
+                tile = (b * k_heads * group + h) * q_tiles + q_start // BM + sequence + i
+                dQ.atomic_add([tile * dQ.block_shape[0], 0], sums.pop())
 
 
 @wl.jit
-def finish_backward(sums, dq, count, scale, BLOCK: tl.constexpr):
-    index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(dq + index, tl.load(sums + index, index < count) * scale, index < count)
+def by_thread(dq):
+    """Reorders a product so that each thread's four neighboring registers are neighbors in memory."""
+    BM: tl.constexpr = dq.shape[0]
+    D: tl.constexpr = dq.shape[1]
+    if BM % 64 == 0:
+        dq = dq.reshape(BM // 16, 2, 8, D // 8, 4, 2).permute(0, 3, 2, 4, 1, 5)
+    return dq.reshape(BM * D // 32, 32)
+
+
+@wl.jit(do_not_specialize=["sequences", "heads", "q_length", "tiles"])
+def finish_backward(sums, dQ, q_offsets, sequences, heads, q_length, dim, tiles, scale, BM: tl.constexpr,
+                    D: tl.constexpr):  # fmt: skip
+    """Undoes `by_thread`, scales and rounds."""
+    pid = tl.program_id(0)
+    head = pid // tiles
+    sequence, m = locate(q_offsets, sequences, pid % tiles, BM)
+    dq = tl.load(sums + pid.to(tl.int64) * BM * D + tl.arange(0, BM * D)) * scale
+    if BM % 64 == 0:
+        dq = dq.reshape(BM // 16, D // 8, 8, 4, 2, 2).permute(0, 4, 2, 1, 3, 5)
+    if q_offsets is None:
+        dQ.store([head // heads, head % heads, m, 0], dq.reshape(1, 1, BM, D).to(dQ.dtype))
+    else:
+        q_start, q_count = extent(q_offsets, sequence, q_length)
+        rows = m + tl.arange(0, BM)
+        store_rows(dQ, head.to(tl.int64) * q_length + q_start + rows, rows < q_count, dq.reshape(BM, D), dim)
 
 
 @wl.jit
