@@ -7,7 +7,7 @@ use crate::threads::DAWDLE;
 use crate::{Run, WARP, wait};
 
 /// The total of the body's own instructions.
-fn count(run: Run, body: &str) -> Counters {
+pub fn count(run: Run, body: &str) -> Counters {
     // SAFETY: `launch` passes a launch whose region is valid.
     let profile = run.launch(&format!("\n.loc 1 1 0\n{body}"), |program, launch| unsafe { program.profile(launch) });
     let mut total = Counters::default();

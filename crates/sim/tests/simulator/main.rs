@@ -6,7 +6,9 @@ mod checked_async;
 mod checked_threads;
 mod counters;
 mod faults;
+mod launch_control;
 mod limits;
+mod tensor_memory;
 mod threads;
 
 use warploom_sim::{Fault, FaultKind, Launch, Program, Region, TensorMap};
