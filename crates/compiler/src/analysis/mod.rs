@@ -9,6 +9,7 @@ mod host;
 mod lockstep;
 mod product;
 mod shapes;
+mod stealing;
 mod strides;
 
 pub use access::GlobalAccess;
@@ -19,4 +20,5 @@ pub use host::on_host;
 pub use lockstep::in_lockstep;
 pub use product::{fits_tensor_memory, product_of, runs_by_itself};
 pub use shapes::shape_relation;
+pub use stealing::stealing_loops;
 pub use strides::Strides;

@@ -148,21 +148,23 @@ impl<'a> Emitter<'a> {
             ));
         }
         let body = &inst.blocks[0];
+        let responses = self.responses.filter(|_| *kind == LoopKind::Programs);
         let counter = match *kind {
             LoopKind::Range { start, end, step, .. } => {
                 let dtype = self.f.dtype(start);
                 let [start, end, step] = [start, end, step].map(|value| self.scalar(value));
                 Some(Counter { dtype, start, end, step })
             }
-            LoopKind::Programs => {
+            LoopKind::Programs if responses.is_none() => {
                 let [start, step] = [ptx::Special::CtaidX, ptx::Special::NctaidX]
                     .map(|special| self.code.mov(RegClass::B32, special).into());
                 Some(Counter { dtype: DType::U32, start, end: self.programs.expect("the kernel is persistent"), step })
             }
-            LoopKind::While | LoopKind::Pipe(_) => None,
+            LoopKind::While | LoopKind::Pipe(_) | LoopKind::Programs => None,
         };
         let runs = match &counter {
             Some(counter) => self.is_before(counter, counter.start, [counter.end; 2]),
+            None if responses.is_some() => Val::TRUE,
             None => self.scalar(inits[0]),
         };
         let first = counter.as_ref().map(|counter| self.code.bits(counter.start, counter.dtype));
@@ -176,20 +178,23 @@ impl<'a> Emitter<'a> {
             this.assign_all(&variables, sources);
             let index =
                 counter.as_ref().zip(first).map(|(counter, first)| this.code.variable(class_of(counter.dtype), first));
+            let thief = responses.map(|responses| this.start_stealing(responses));
             this.branch_unless(runs, end);
             this.code.place(top);
             this.bind(&body.args[body.args.len() - inits.len()..], &variables);
             index.inspect(|&index| this.define_fresh(body.args[0], index.into()));
+            thief.inspect(|&thief| this.begin_program(thief, body.args[0]));
             this.house_accumulators(body, &variables);
             this.block(body, false)?;
 
             this.locate(inst.span);
             let sources = this.sources(&body.yields);
             this.assign_all(&variables, sources);
-            let again = counter
-                .as_ref()
-                .zip(index.zip(limits))
-                .map_or_else(|| variables[0][0].into(), |(counter, (index, limits))| this.step(counter, index, limits));
+            let again = match (counter.as_ref().zip(index.zip(limits)), thief) {
+                (Some((counter, (index, limits))), _) => this.step(counter, index, limits),
+                (None, Some(thief)) => this.take_program(thief),
+                (None, None) => variables[0][0].into(),
+            };
             let again = this.code.register(again, DType::Bool);
             this.code.branch(Some(again.into()), top);
             Ok::<_, Error>(variables)

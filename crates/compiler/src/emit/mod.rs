@@ -22,6 +22,7 @@ mod prune;
 mod reduce;
 mod roles;
 mod shared;
+mod stealing;
 mod tcgen05;
 mod tensor_memory;
 mod thread;
@@ -41,6 +42,7 @@ use warploom_ptx::{
 use self::code::Code;
 pub use self::describe::entry_name;
 use self::roles::Team;
+use self::stealing::Responses;
 use self::val::{Val, class_of};
 use crate::analysis::use_counts;
 use crate::error::{Error, Result};
@@ -58,7 +60,9 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     entry.reqnctapercluster = (unit.options.cluster > 1).then_some([unit.options.cluster, 1, 1]);
     let mut code = Code::new(entry, unit.options.target);
     code.divergent = f.thread_level;
-    let shared = match unit.shared_bytes {
+    let responses = Responses::plan(unit);
+    let shared_bytes = responses.map_or(unit.shared_bytes, Responses::end);
+    let shared = match shared_bytes {
         0 => Val::ZERO,
         _ => code.mov(RegClass::B32, module.add_variable(Variable::dynamic_shared("warploom_shared", 1024))).into(),
     };
@@ -78,6 +82,8 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         params: Vec::new(),
         maps: Vec::new(),
         programs: None,
+        responses,
+        stolen: None,
         formats: thread::declare_formats(f, &mut module),
         shared,
         in_combiner: false,
@@ -92,7 +98,9 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let (params, mut entry) = (emitter.params, emitter.code.finish());
     prune::prune(&mut entry);
     module.entries.push(entry);
-    Ok(describe::kernel(unit, params, ptx::print(&module)))
+    let kernel = describe::kernel(unit, params, ptx::print(&module));
+    let (shared_bytes, persistent) = (shared_bytes.max(kernel.shared_bytes), kernel.persistent && responses.is_none());
+    Ok(Kernel { shared_bytes, persistent, ..kernel })
 }
 
 struct Emitter<'a> {
@@ -118,6 +126,9 @@ struct Emitter<'a> {
     maps: Vec<Symbol>,
     /// The size of the user's grid, in a kernel that starts fewer blocks.
     programs: Option<Val>,
+    /// Where a kernel that steals programs instead hears of them, and the ids of the one that its loop is running.
+    responses: Option<Responses>,
+    stolen: Option<[ptx::Reg; 3]>,
     /// Where each format of a print is.
     formats: FxHashMap<&'a str, Symbol>,
     /// The address of shared memory.
@@ -172,7 +183,7 @@ impl<'a> Emitter<'a> {
             };
             self.define_fresh(param.value, val);
         }
-        if describe::is_persistent(self.f) {
+        if describe::is_persistent(self.f) && self.responses.is_none() {
             self.programs = Some(self.read_param(KernelParam::Programs, Ty::B32));
         }
     }
@@ -316,6 +327,7 @@ impl<'a> Emitter<'a> {
         let val = match (special, self.programs) {
             (Special::NumPrograms(0), Some(programs)) => programs,
             (Special::NumPrograms(axis), _) => natural(ptx::Special::NCTAID[usize::from(axis)]),
+            (Special::ProgramId(axis @ 1..), _) if let Some(ids) = self.stolen => ids[usize::from(axis)].into(),
             (Special::ProgramId(axis), _) => natural(ptx::Special::CTAID[usize::from(axis)]),
             (Special::GlobalTimer, _) => code.variable(RegClass::B64, ptx::Special::Globaltimer).into(),
             (Special::Multiprocessor, _) => code.variable(RegClass::B32, ptx::Special::Smid).into(),

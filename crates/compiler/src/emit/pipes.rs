@@ -28,22 +28,22 @@ pub struct Cursor {
 #[derive(Clone, Copy)]
 pub struct Position {
     index: Reg,
-    phase: Reg,
+    pub phase: Reg,
     count: Reg,
     stages: u32,
 }
 
 impl Position {
-    fn new(code: &mut Code, stages: u32, phase: i32) -> Self {
+    pub fn new(code: &mut Code, stages: u32, phase: i32) -> Self {
         let [index, phase, count] = [0, phase, 0].map(|first| code.variable(RegClass::B32, first));
         Self { index, phase, count, stages }
     }
 
-    fn index(self, code: &mut Code) -> Val {
+    pub fn index(self, code: &mut Code) -> Val {
         if self.stages == 1 { Val::ZERO } else { code.variable(RegClass::B32, self.index).into() }
     }
 
-    fn advance(self, code: &mut Code, guard: Val) {
+    pub fn advance(self, code: &mut Code, guard: Val) {
         let Self { index, phase, count, stages } = self;
         code.guarded(guard, Arith::binary(BinaryOp::Add, Ty::U32, count, count, 1));
         code.guarded(guard, Arith::binary(BinaryOp::Add, Ty::U32, index, index, 1));

@@ -97,6 +97,7 @@ impl<'a> Emitter<'a> {
     pub(super) fn prologue(&mut self) {
         let unit = self.unit;
         let mut barriers: Vec<(std::ops::Range<u32>, u32)> = ticket_barriers(unit).collect();
+        barriers.extend(self.responses.iter().flat_map(|responses| responses.barriers()));
         let mut words: Vec<(u32, i32)> = Vec::new();
         for plan in &unit.pipes {
             let Some(producer) = plan.producer else { continue };
@@ -161,7 +162,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub(super) fn spans_cluster(&self) -> bool {
-        self.unit.pipes.iter().any(|plan| plan.multicast)
+        self.responses.is_some() && self.unit.options.cluster > 1 || self.unit.pipes.iter().any(|plan| plan.multicast)
     }
 
     pub(super) fn cluster_barrier(&mut self, relaxed: bool) {
