@@ -125,7 +125,8 @@ impl Definition {
         let Extent { start, end } = self.syntax.annotations[index].ok()?;
         let text: String = self.source().text.get(start as usize..end as usize)?.split_whitespace().collect();
         let text = text.trim_matches(['"', '\'']);
-        let Some((function, arguments)) = text.strip_suffix(')').and_then(|call| call.split_once('(')) else {
+        let Some((function, arguments)) = text.strip_suffix([')', ']']).and_then(|call| call.split_once(['(', '[']))
+        else {
             return Declared::named(text).or_else(|| Declared::named(&self.item(text)?.to_string()));
         };
         let keyword = |prefix: &str| arguments.split(',').find_map(|argument| argument.strip_prefix(prefix));

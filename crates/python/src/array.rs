@@ -46,13 +46,15 @@ impl Array {
             let problem = format!("an array has 1 to 4 axes, and data that fills them; the shape is {shape:?}");
             return Err(PyValueError::new_err(problem).into());
         }
-        let mut zeros = Vec::new();
-        if data.is_none() {
-            zeros.try_reserve_exact(bytes).map_err(|_| PyMemoryError::new_err(format!("no room for {shape:?}")))?;
-            zeros.resize(bytes, 0u8);
-        }
         let device = device.map_or_else(|| Ok(Device::best()), devices::named)?;
-        let buffer = py.detach(|| Buffer::new(device, DType::U8, data.unwrap_or(&zeros)))?;
+        let allocate = || match data {
+            Some(data) => Buffer::new(device, DType::U8, data),
+            None => Buffer::zeros(device, DType::U8, bytes),
+        };
+        let buffer = match py.detach(allocate) {
+            Err(error) if device == Device::Simulator => return Err(PyMemoryError::new_err(error.to_string()).into()),
+            outcome => outcome?,
+        };
         Ok(Self { buffer: buffer.into(), item, shape })
     }
 

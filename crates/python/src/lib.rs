@@ -39,5 +39,12 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::load_timings, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::save_timings, module)?)?;
+    module.add_function(wrap_pyfunction!(command, module)?)?;
     Ok(())
+}
+
+/// Runs the `warploom` command, and returns its exit code.
+#[pyfunction]
+fn command(py: Python<'_>, words: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| warploom_cli::main(words))
 }

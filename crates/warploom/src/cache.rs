@@ -17,8 +17,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use siphasher::sip128::SipHasher13;
 
-/// How the names of our subfolders start. The folder may be one that holds other things too.
-const KINDS: [&str; 2] = ["kernels", "tuning"];
+/// Our subfolders. The folder may be one that holds other things too.
+const KINDS: [&str; 2] = ["kernels", "tuning/1"];
 /// The bytes that one kind of a build's entries may take.
 const CAPACITY: u64 = 1 << 30;
 /// One save in so many looks for entries to evict.
@@ -93,21 +93,15 @@ pub fn folder() -> Option<PathBuf> {
 
 /// The entries of one kind.
 pub struct Shelf {
-    pub kind: String,
+    pub kind: &'static str,
     /// The date, the size and the path of each.
     pub files: Vec<(SystemTime, u64, PathBuf)>,
 }
 
-/// Every kind that has entries, by name.
+/// Every kind that has entries.
 pub fn shelves() -> Vec<Shelf> {
-    let ours = |kind: &String| KINDS.iter().any(|known| kind.starts_with(known));
-    let folders = folder().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-    let shelf = |one: fs::DirEntry| {
-        Some(Shelf { kind: one.file_name().into_string().ok().filter(ours)?, files: entries(&one.path()) })
-    };
-    let mut shelves: Vec<Shelf> = folders.filter_map(shelf).filter(|shelf| !shelf.files.is_empty()).collect();
-    shelves.sort_unstable_by(|a, b| a.kind.cmp(&b.kind));
-    shelves
+    let shelf = |kind| Some(Shelf { kind, files: entries(&folder()?.join(kind)) });
+    KINDS.into_iter().filter_map(shelf).filter(|shelf| !shelf.files.is_empty()).collect()
 }
 
 /// Any other file in the folder is not ours to count or to remove.

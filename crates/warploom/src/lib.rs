@@ -118,7 +118,7 @@ pub mod binding {
     pub use crate::compile::Draft;
     pub use crate::device::{DeviceFacts, driver_version, facts, finish_stream, gpus, order_streams, target};
     pub use crate::error::contain;
-    pub use crate::kernel::{Included, open};
+    pub use crate::kernel::{Included, launch_on, open};
     pub use crate::launch::{Launch, launch};
     pub use crate::profile::Recorder;
     pub use crate::toolkit::{assemble, find as find_tool};

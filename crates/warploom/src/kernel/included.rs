@@ -55,7 +55,7 @@ impl Included {
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { kernel.start(&mut call, threads, &Options { stream, ..options }) }.map(drop)
+        unsafe { kernel.start(&mut call, None, threads, &Options { stream, ..options }) }.map(drop)
     }
 
     fn parse(&self) -> Result<(Kernel, Vec<Option<Declared>>), Error> {

@@ -144,12 +144,13 @@ impl Kernel {
         let mut call = Call::default();
         self.bind(&mut call, args)?;
         // SAFETY: the caller's promise.
-        unsafe { self.start(&mut call, threads, options) }
+        unsafe { self.start(&mut call, None, threads, options) }
     }
 
     unsafe fn start(
         &self,
         call: &mut Call<'_>,
+        device: Option<Device>,
         threads: Threads<'_>,
         options: &Options,
     ) -> Result<Arc<CompiledKernel>, Error> {
@@ -169,7 +170,7 @@ impl Kernel {
                 [count.div_ceil(block.max(1).into()).next_multiple_of(options.cluster.max(1).into()), 1, 1]
             }
         };
-        let device = call.device().unwrap_or_else(Device::best);
+        let device = call.device().or(device).unwrap_or_else(Device::best);
         let compiled = self.variant(call, device, options)?;
         // SAFETY: the variant is this call's, and our caller vouches for the rest.
         unsafe { launch(&compiled, call, &Launch { device, grid, stream: options.stream, interrupted: None })? };
@@ -187,6 +188,24 @@ impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Kernel").field(&self.definition.name()).finish()
     }
+}
+
+/// As [`Kernel::launch_threads`], on `device` even if no argument has memory.
+///
+/// # Safety
+///
+/// As for [`Kernel::launch`].
+pub unsafe fn launch_on(
+    kernel: &Kernel,
+    device: Device,
+    threads: Threads<'_>,
+    args: &[Arg<'_>],
+    options: &Options,
+) -> Result<Arc<CompiledKernel>, Error> {
+    let mut call = Call::default();
+    kernel.bind(&mut call, args)?;
+    // SAFETY: the caller's promise.
+    unsafe { kernel.start(&mut call, Some(device), threads, options) }
 }
 
 /// As [`Kernel::from_file`]. With no name, it is the file's one kernel that is not a helper of another.
