@@ -25,8 +25,16 @@ def main_loop(compiled):
 
 
 def assert_issued_by_predicate(compiled):
-    issued = re.findall(r"^\s*(.*(?:tcgen05\.(?:mma|cp|commit)|cp\.async\.bulk\.tensor).*)$", compiled.asm["ptx"], re.M)
-    assert issued and all(line.startswith("@") for line in issued)
+    """Under the elected lane's predicate or a narrower one, on none of which anything branches."""
+    ptx = compiled.asm["ptx"]
+    (elected,) = re.findall(r"elect\.sync _\|(%p\d+)", ptx)
+    narrowed = {elected}
+    for result, *operands in re.findall(r"and\.pred (%p\d+), (%p\d+), (%p\d+);", ptx):
+        narrowed |= {result} if narrowed & set(operands) else set()
+    issuing = r"tcgen05\.(?:mma|cp|commit)|cp\.async\.bulk\.tensor|clusterlaunchcontrol\.try_cancel"
+    guards = set(re.findall(rf"^\s*(?:@(\S+) )?(?:{issuing})", ptx, re.M))
+    assert guards and guards <= narrowed
+    assert not narrowed & set(re.findall(r"@!?(%p\d+) bra", ptx))
 
 
 @wl.jit

@@ -18,6 +18,6 @@ mod unit;
 
 pub use error::Error;
 pub use kernel::{Assertion, BarrierInfo, BarrierPurpose, HostExpr, Kernel, KernelParam, RoleInfo, TensorMapPlan};
-pub use options::{Options, Target};
+pub use options::{Issuing, Options, Target};
 pub use pipeline::compile;
 pub use threads::{SplitBarrier, ThreadFacts};

@@ -130,6 +130,29 @@ impl FromStr for Target {
     }
 }
 
+/// How one lane issues a copy or a product. Every form but the default exists only to be compared with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Issuing {
+    /// Behind a branch on the elected lane's predicate, rather than under that predicate.
+    pub(crate) branch: bool,
+    /// With roles chosen on `tid / 32`, which ptxas does not know to be uniform.
+    pub(crate) unshuffled: bool,
+}
+
+impl FromStr for Issuing {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let form = name.strip_suffix("-unshuffled").unwrap_or(name);
+        match form {
+            "predicate" | "branch" => Ok(Self { branch: form == "branch", unshuffled: form != name }),
+            _ => Err(format!(
+                "unknown form {name:?}; the forms are predicate, predicate-unshuffled, branch, branch-unshuffled"
+            )),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     pub target: Target,
@@ -143,6 +166,7 @@ pub struct Options {
     pub fuse_multiply_add: bool,
     /// A limit on each thread's registers, for kernels whose roles do not trade them.
     pub max_registers: Option<u32>,
+    pub issuing: Issuing,
     /// A folder for the IR after each pass.
     pub dump: Option<PathBuf>,
 }
@@ -156,6 +180,7 @@ impl Default for Options {
             cluster: 1,
             fuse_multiply_add: true,
             max_registers: None,
+            issuing: Issuing::default(),
             dump: None,
         }
     }

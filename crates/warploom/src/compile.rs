@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, fmt, fs};
 
 use rustc_hash::FxBuildHasher;
-use warploom_compiler::{self as compiler, Target};
+use warploom_compiler::{self as compiler, Issuing, Target};
 use warploom_front::{Argument, Definition};
 use warploom_ir::{Function, Sources};
 
@@ -26,6 +26,7 @@ pub struct Draft {
     params: Vec<Range<usize>>,
     options: Options,
     target: Target,
+    issuing: Issuing,
     dump: Option<PathBuf>,
 }
 
@@ -61,9 +62,13 @@ impl Draft {
             default_precision: env::var("TRITON_F32_DEFAULT").ok(),
         };
         let function = contain("the front end", || Ok(warploom_front::build(definition, arguments, &known)?))?;
+        let issuing = match env::var("WARPLOOM_ISSUE").ok().filter(|form| !form.is_empty()) {
+            Some(form) => form.parse().map_err(|problem| Error::Invalid(format!("WARPLOOM_ISSUE: {problem}")))?,
+            None => Issuing::default(),
+        };
         // Each variant has its own folder, so that one does not overwrite another.
         let dump = env::var_os("WARPLOOM_DUMP").filter(|folder| !folder.is_empty()).map(|folder| {
-            let variant = FxBuildHasher.hash_one((&definition.source().text, arguments, options, target));
+            let variant = FxBuildHasher.hash_one((&definition.source().text, arguments, options, target, issuing));
             PathBuf::from(folder).join(format!("{}-{:08x}", function.name, variant as u32))
         });
         let params = arguments.iter().scan(0, |end, argument| {
@@ -71,7 +76,7 @@ impl Draft {
             *end += param_count(argument);
             Some(start..*end)
         });
-        Ok(Self { function, params: params.collect(), options: *options, target, dump })
+        Ok(Self { function, params: params.collect(), options: *options, target, issuing, dump })
     }
 
     pub(crate) fn ir(&self) -> String {
@@ -79,7 +84,7 @@ impl Draft {
     }
 
     pub fn compile(self) -> Result<CompiledKernel, Error> {
-        let Self { function, params, options, target, dump } = self;
+        let Self { function, params, options, target, issuing, dump } = self;
         let (name, sources) = (function.name.clone(), function.sources.clone());
         let unwritable = |error| Error::Invalid(format!("cannot write to WARPLOOM_DUMP: {error}"));
         if let Some(folder) = &dump {
@@ -92,6 +97,7 @@ impl Draft {
             cluster: options.cluster,
             fuse_multiply_add: options.fuse_multiply_add,
             max_registers: options.max_registers.map(|count| count.min(255)),
+            issuing,
             dump,
         };
         let mut code = contain("the compiler", || {

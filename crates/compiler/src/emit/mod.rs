@@ -7,6 +7,7 @@ mod arith;
 mod asm;
 mod async_copy;
 mod atomic;
+mod branch_to_issue;
 mod cast;
 mod code;
 mod control;
@@ -97,6 +98,9 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
 
     let (params, mut entry) = (emitter.params, emitter.code.finish());
     prune::prune(&mut entry);
+    if unit.options.issuing.branch {
+        branch_to_issue::branch_to_issue(&mut entry);
+    }
     module.entries.push(entry);
     let kernel = describe::kernel(unit, params, ptx::print(&module));
     let (shared_bytes, persistent) = (shared_bytes.max(kernel.shared_bytes), kernel.persistent && responses.is_none());

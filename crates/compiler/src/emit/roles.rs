@@ -45,7 +45,11 @@ impl Team {
         let (own, warp, elected) =
             (code.shift_right(DType::U32, thread, 5), code.fresh(RegClass::B32), code.fresh(RegClass::Pred));
         let own = code.register(own, DType::U32);
-        code.push(Warp::shfl(ShflMode::Idx, warp, own, 0));
+        if unit.options.issuing.unshuffled {
+            code.assign(warp, own);
+        } else {
+            code.push(Warp::shfl(ShflMode::Idx, warp, own, 0));
+        }
         if code.target.since_hopper() {
             code.push(Warp::Elect { leader: None, d: elected, mask: (-1).into() });
         } else {

@@ -111,11 +111,11 @@ impl Emitter<'_> {
             let (empty, previous) = (this.indexed(plan.empty(), slot, 8), this.code.fresh(RegClass::B32));
             this.code.push(Arith::binary(BinaryOp::Xor, Ty::B32, previous, position.phase, 1));
             this.wait(empty, previous, this.among_blocks(Sem::Acquire));
-            let response = this.indexed(plan.start, slot, RESPONSE_BYTES);
-            let [dst, mbar] = [response, full].map(|address| this.code.address(address, DType::U32));
-            this.code.guarded(leader, LaunchControl::TryCancel { dst, mbar, multicast: this.unit.options.cluster > 1 });
         });
         self.code.place(skipped);
+        let (asks, response) = (self.code.both(leader, first_block), self.indexed(plan.start, slot, RESPONSE_BYTES));
+        let [dst, mbar] = [response, full].map(|address| self.code.address(address, DType::U32));
+        self.code.guarded(asks, LaunchControl::TryCancel { dst, mbar, multicast: self.unit.options.cluster > 1 });
     }
 
     /// At the bottom of a trip: moves on to the next program, and gives whether there is one.
