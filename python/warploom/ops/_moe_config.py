@@ -40,14 +40,18 @@ CONTROL_BYTES = 2048
 
 def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: bool = False) -> Tiles:
     """The tiles that are fastest if every row draws its group at random."""
-    if not card.hopper:
-        heights: tuple[int, ...] = (16, 32, 64)
-    else:
-        heights = (16, 32, 64, 128) if scaled or overlapped else (16, 32, 64, 96, 128, 144)
+    heights = [16, 32, 64, 96, 128, 144]
+    if not (card.hopper or card.blackwell):
+        heights = [16, 32, 64]
+    elif scaled and card.blackwell:
+        # A thread reads whole rows of tensor memory, and with SWAP holds the scales of all their columns.
+        heights = [16, 32, 128]
+    elif scaled or overlapped:
+        heights = [16, 32, 64, 128]
     mean = max(rows, 1) / max(groups, 1)
     bt = min(heights, key=lambda bt: _expected_tiles(mean, bt) * (bt + FIXED_ROWS))
     # Few rows are bound by reading the matrices, which smaller jobs spread over more multiprocessors.
-    bn, warps = (128, 8) if card.hopper and bt > 32 else (64, 4)
+    bn, warps = (128, 8) if card.blackwell or (card.hopper and bt > 32) else (64, 4)
     # The overlapped kernel's results pass whole through a pipe, and the others' can be staged in pieces.
     results = 2 * bt * bn if overlapped else min(2 * bt * bn, 16384)
     stages = min(12, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))

@@ -129,7 +129,7 @@ def grouped_gradient(dy: Tensor, x: Tensor, ends: Tensor) -> Tensor:
     dw, card = x.new_empty((len(ends), dy.shape[1], x.shape[1])), card_of(x.device)
     if len(x) == 0 or dw.numel() == 0:
         return dw.zero_()
-    bm, bn, bt, stages, warps = (128, 256, 64, 4, 8) if card.hopper else (128, 64, 32, 4, 4)
+    bm, bn, bt, stages, warps = (128, 256, 64, 4, 8) if card.hopper or card.blackwell else (128, 64, 32, 4, 4)
     jobs = len(dw) * cdiv(dw.shape[1], bm) * cdiv(dw.shape[2], bn)
     _grouped_kernels.grouped_gradient[(min(jobs, card.multiprocessors),)](
         create_ragged_descriptor(_readable(dy), [bt, bm]), create_ragged_descriptor(_readable(x), [bt, bn]),
