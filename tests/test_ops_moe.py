@@ -54,7 +54,7 @@ def test_any_strides_and_ids_of_32_bits(device):
     check_both_schedules(torch.cat([x, x], 1)[:, 136:], w_in, w_out, weight, expert)
 
 
-@pytest.mark.parametrize("crew", [Crew(1, 1, 1, 0), Crew(6, 300, 9, 1)])
+@pytest.mark.parametrize("crew", [Crew(1, 1, 1, 0, 0), Crew(6, 300, 9, 299, 2)])
 def test_any_number_of_blocks_may_be_resident(device, crew):
     """A checked launch holds four blocks at a time and starts them out of order, and a GPU holds fewer than 300."""
     arguments = layer(device)

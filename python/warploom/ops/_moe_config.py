@@ -10,6 +10,7 @@ from typing import NamedTuple
 from warploom._host import cdiv
 from warploom.ops._matmul_config import Card
 from warploom.ops._matmul_kernels import SCALE_BLOCK
+from warploom.ops._moe_kernel import MOST_LAG
 
 
 class Tiles(NamedTuple):
@@ -24,11 +25,12 @@ class Tiles(NamedTuple):
 
 
 class Crew(NamedTuple):
-    """How many blocks of the overlapped kernel take each role, and its `lag`."""
+    """How many blocks of the overlapped kernel take each role, and its parameters of the other two names."""
 
     senders: int
     workers: int
     combiners: int
+    leavers: int
     lag: int
 
 
@@ -46,16 +48,21 @@ def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: b
     elif scaled and card.blackwell:
         # A thread reads whole rows of tensor memory, and with SWAP holds the scales of all their columns.
         heights = [16, 32, 128]
-    elif scaled or overlapped:
+    elif scaled or (overlapped and card.blackwell):
         heights = [16, 32, 64, 128]
     mean = max(rows, 1) / max(groups, 1)
     bt = min(heights, key=lambda bt: _expected_tiles(mean, bt) * (bt + FIXED_ROWS))
     # Few rows are bound by reading the matrices, which smaller jobs spread over more multiprocessors.
     bn, warps = (128, 8) if card.blackwell or (card.hopper and bt > 32) else (64, 4)
-    # The overlapped kernel's results pass whole through a pipe, and the others' can be staged in pieces.
-    results = 2 * bt * bn if overlapped else min(2 * bt * bn, 16384)
+    # The overlapped kernel's results pass through a pipe, and the others' are staged in whatever is left.
+    results = 2 * min(bt, 2 * piece_rows(bt)) * bn if overlapped else min(2 * bt * bn, 16384)
     stages = min(12, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))
     return Tiles(bt, bn, SCALE_BLOCK if scaled else 64, stages, warps, bt != 128)
+
+
+def piece_rows(bt: int) -> int:
+    """The rows of a result that the overlapped kernel hands to its storing role at once. More would cost a stage."""
+    return bt if bt <= 128 else bt // 3
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,10 +74,10 @@ def _expected_tiles(mean: float, height: int) -> float:
     return certain + sum(1 - counts.cdf(limit + 0.5) for limit in limits)
 
 
-def choose_crew(rows: int, experts: int, inner: int, tiles: Tiles, card: Card) -> Crew:
+def choose_crew(rows: int, experts: int, hidden: int, inner: int, tiles: Tiles, card: Card) -> Crew:
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
-    return Crew(max(1, blocks // 8), blocks, blocks, min(experts, cdiv(2 * blocks, jobs)))
+    return Crew(max(1, blocks // 8), blocks, blocks, blocks // 8, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
 
 
 def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:

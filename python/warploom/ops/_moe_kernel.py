@@ -4,10 +4,14 @@ A block takes a ticket, and the ticket gives it its role: the first blocks dispa
 combine. A block waits only for work that a running block has already taken, so any number of resident blocks will do.
 
     x --dispatch--> packed --up jobs--> hidden --down jobs--> y --combine--> out
-               packed_ok[tile]     hidden_ok[tile]      y_ok[expert]
+               packed_ok[tile]     hidden_ok[tile]      y_ok[strip]
 
 Tiles and jobs are those of `_grouped_kernels`. In `packed` and `hidden` every tile has BT rows to itself, so no block
-reads rows that another is still writing.
+reads rows that another is still writing. A *strip* is the 2 BN columns of a down job.
+
+Jobs go expert by expert, and an expert's down jobs come after the up jobs of `lag` more. That leaves a *tail*: the down
+jobs of the last `lag` experts. Almost any few tokens need one of those, so the tail goes strip by strip, and the first
+strips are combined while the last are multiplied. The first `leavers` workers end early, to make room for that.
 """
 
 import warploom as wl
@@ -20,28 +24,31 @@ from warploom.tools.ragged_tma import store_ragged
 # The next job is taken this many steps before the loads of one end: soon enough to hide that, and late enough to leave
 # the last jobs to the blocks that are free first.
 NOTICE_STEPS = 6
+MOST_LAG = 64
+NO_JOB = 2**31 - 1
 
 
-@wl.jit(do_not_specialize=["T", "E", "senders", "workers", "lag"])
+@wl.jit(do_not_specialize=["T", "E", "senders", "workers", "leavers", "lag"])
 def overlapped(
-    x, stride, w_in, w_out, weight, expert, out, ends, source, place,
-    packed, hidden, hidden_out, y, y_out, tickets, packed_ok, hidden_ok, y_ok, T, E, H, I, senders, workers, lag,
+    x, stride, w_in, w_out, weight, ends, source, place, out, packed, hidden, hidden_out, y, y_out,
+    tickets, packed_ok, hidden_ok, y_ok, T, E, H, I, senders, workers, leavers, lag,
     K: tl.constexpr, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
-    SWAP: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr,
+    SWAP: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """`tickets` and the flags start at zero. An expert's down jobs come after the up jobs of `lag` more experts."""
+    """`tickets` and the flags start at zero. Results leave in pieces as high as the blocks of `hidden_out`."""
     ups, downs = tl.cdiv(I, BN), tl.cdiv(H, 2 * BN)
+    PIECE: tl.constexpr = hidden_out.block_shape[0]
     follow_previous_kernel()
-    block = tl.atomic_add(tickets, 1, sem="relaxed")
+    block = _take(tickets)
 
     if block < senders:
-        chunks, pieces = wl.pipe(stages=2), wl.pipe(stages=DEPTH)
+        tiles, pieces = wl.pipe(stages=2), wl.pipe(stages=DEPTH)
         with wl.role("gather", warps=4):
             tile, before = block, 0
             for e in range(E):
                 first, count = _rows_of(ends, e, E)
                 while tile < before + tl.cdiv(count, BT):
-                    chunks.push(tile)
+                    tiles.push(tile)
                     rows = (tile - before) * BT + tl.arange(0, BT)[:, None]
                     starts = x + tl.load(source + first + rows, mask=rows < count).to(tl.int64) * stride
                     for k in range(0, H, BK):
@@ -50,33 +57,17 @@ def overlapped(
                     tile += senders
                 before += tl.cdiv(count, BT)
         with wl.role("send", warps=1):
-            for tile in chunks:
+            for tile in tiles:
                 for k in range(0, H, BK):
                     packed.store([tile * BT, k], pieces.pop())
                 wl.signal(packed_ok + tile)
 
     elif block < senders + workers:
         work, notices = wl.pipe(stages=2), wl.pipe(stages=1)
-        operands, results = wl.pipe(stages=STAGES), wl.pipe(stages=1)
+        operands, results = wl.pipe(stages=STAGES), wl.pipe(stages=min(BT // PIECE, 2))
         with wl.role("watch", warps=1):
-            job, jobs_before, up_before, down_before = tl.atomic_add(tickets + 1, 1, sem="relaxed"), 0, 0, 0
-            for turn in range(E + lag):
-                _, up_count = _rows_of(ends, turn, E)
-                first, count = _rows_of(ends, turn - lag, E)
-                up_tiles, down_tiles = tl.cdiv(up_count, BT), tl.cdiv(count, BT)
-                while job < jobs_before + up_tiles * ups + down_tiles * downs:
-                    up = job < jobs_before + up_tiles * ups
-                    own = job - jobs_before - (0 if up else up_tiles * ups)
-                    tiles, across = up_tiles if up else down_tiles, ups if up else downs
-                    i, j = tl.swizzle2d(own // across, own % across, tiles, across, PATCH_TILES)
-                    tile = i + (up_before if up else down_before)
-                    wl.wait((packed_ok if up else hidden_ok) + tile, 1 if up else ups)
-                    work.push(up, turn if up else turn - lag, tile, j, first, count, i * BT)
-                    notices.pop()
-                    job = tl.atomic_add(tickets + 1, 1, sem="relaxed")
-                jobs_before += up_tiles * ups + down_tiles * downs
-                up_before += up_tiles
-                down_before += down_tiles
+            leaves = block < senders + leavers
+            _hand_out(work, notices, tickets + 1, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT)
         with wl.role("load", warps=1 if tl.target_info.cuda_capability_geq(9) else 4):
             for up, e, tile, j, _, _, _ in work:
                 steps = tl.cdiv(H if up else I, BK)
@@ -92,44 +83,96 @@ def overlapped(
             for up, _, _, _, _, _, _ in work:
                 left, right = multiply(operands, H if up else I, BT, BN, BK, SWAP)
                 if up:
-                    results.push(finish(silu(left) * right, y_out.dtype, SWAP))
+                    _push_pieces(results, finish(silu(left) * right, y_out.dtype, SWAP), BT // PIECE)
                 else:
-                    results.push(finish(left, y_out.dtype, SWAP))
-                    results.push(finish(right, y_out.dtype, SWAP))
+                    _push_pieces(results, finish(left, y_out.dtype, SWAP), BT // PIECE)
+                    _push_pieces(results, finish(right, y_out.dtype, SWAP), BT // PIECE)
         with wl.role("store", warps=1):
-            for up, e, tile, j, first, count, m in work:
+            for up, _, tile, j, first, count, m in work:
                 if up:
-                    hidden_out.store([tile * BT, j * BN], results.pop())
+                    for row in tl.static_range(0, BT, PIECE):
+                        hidden_out.store([tile * BT + row, j * BN], results.pop())
                     wl.signal(hidden_ok + tile)
                 else:
-                    store_ragged(y_out, first, count, [m, j * 2 * BN], results.pop())
-                    store_ragged(y_out, first, count, [m, j * 2 * BN + BN], results.pop())
-                    wl.signal(y_ok + e)
+                    for n in tl.static_range(0, 2 * BN, BN):
+                        for row in tl.static_range(0, BT, PIECE):
+                            store_ragged(y_out, first, count, [m + row, j * 2 * BN + n], results.pop())
+                    wl.signal(y_ok + j)
 
     else:
-        batches, terms = wl.pipe(stages=2), wl.pipe(stages=DEPTH)
+        batches, terms = wl.pipe(stages=1), wl.pipe(stages=DEPTH)
+        with wl.role("await", warps=1):
+            total, down = 0, tl.cdiv(T, ROWS)
+            for e in range(0, E, 128):
+                total += tl.sum(tl.cdiv(_rows_of(ends, e + tl.arange(0, 128), E)[1], BT))
+            batch = _take(tickets + 2)
+            while batch < down * downs:
+                wl.wait(y_ok + batch // down, total)
+                batches.push(batch % down * ROWS, batch // down * 2 * BN)
+                batch = _take(tickets + 2)
         with wl.role("fetch", warps=4):
-            for t in range((block - senders - workers) * ROWS, T, (tl.num_programs(0) - senders - workers) * ROWS):
-                tokens, choices = t + tl.arange(0, ROWS)[:, None], tl.arange(0, K)[None, :]
-                ids = tl.load(expert + tokens * K + choices, mask=tokens < T, other=-1)
-                _, count = _rows_of(ends, ids, E)
-                wl.wait(y_ok + ids, tl.cdiv(count, BT) * downs, mask=count > 0)
-                batches.push(t)
-                for n in range(0, H, COLUMNS):
-                    columns = n + tl.arange(0, COLUMNS)[None, :]
-                    for i in range(K):
-                        rows = tl.load(place + tokens * K + i, mask=tokens < T, other=-1)
-                        term = tl.load(y + rows.to(tl.int64) * H + columns, mask=(rows >= 0) & (columns < H))
-                        terms.push(term, tl.load(weight + tokens * K + i, mask=rows >= 0))
+            for t, n in batches:
+                tokens, columns = t + tl.arange(0, ROWS)[:, None], n + tl.arange(0, 2 * BN)[None, :]
+                for i in range(K):
+                    rows = tl.load(place + tokens * K + i, mask=tokens < T, other=-1)
+                    term = tl.load(y + rows.to(tl.int64) * H + columns, mask=(rows >= 0) & (columns < H))
+                    terms.push(term, tl.load(weight + tokens * K + i, mask=rows >= 0))
         with wl.role("sum", warps=4):
-            for t in batches:
-                tokens = t + tl.arange(0, ROWS)[:, None]
-                for n in range(0, H, COLUMNS):
-                    columns, acc = n + tl.arange(0, COLUMNS)[None, :], tl.zeros((ROWS, COLUMNS), tl.float32)
-                    for _ in range(K):
-                        term, share = terms.pop()
-                        acc += term.to(tl.float32) * share.to(tl.float32)
-                    tl.store(out + tokens.to(tl.int64) * H + columns, acc, mask=(tokens < T) & (columns < H))
+            for t, n in batches:
+                tokens, columns = t + tl.arange(0, ROWS)[:, None], n + tl.arange(0, 2 * BN)[None, :]
+                acc = tl.zeros((ROWS, 2 * BN), tl.float32)
+                for _ in range(K):
+                    term, share = terms.pop()
+                    acc += term.to(tl.float32) * share.to(tl.float32)
+                tl.store(out + tokens.to(tl.int64) * H + columns, acc, mask=(tokens < T) & (columns < H))
+
+
+@wl.jit
+def _hand_out(work, notices, ticket, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT: tl.constexpr):
+    """Takes jobs, and pushes each once its tile is ready."""
+    job, before, up_before, down_before = _take(ticket), 0, 0, 0
+    for turn in range(E):
+        _, up_count = _rows_of(ends, turn, E)
+        first, count = _rows_of(ends, turn - lag, E)
+        up_tiles, down_tiles = tl.cdiv(up_count, BT), tl.cdiv(count, BT)
+        while job < before + up_tiles * ups + down_tiles * downs:
+            up = job < before + up_tiles * ups
+            own = job - before - (0 if up else up_tiles * ups)
+            tiles, across = up_tiles if up else down_tiles, ups if up else downs
+            i, j = tl.swizzle2d(own // across, own % across, tiles, across, PATCH_TILES)
+            tile = i + (up_before if up else down_before)
+            wl.wait((packed_ok if up else hidden_ok) + tile, 1 if up else ups)
+            work.push(up, turn if up else turn - lag, tile, j, first, count, i * BT)
+            notices.pop()
+            job = _take(ticket)
+        before += up_tiles * ups + down_tiles * downs
+        up_before += up_tiles
+        down_before += down_tiles
+
+    each = tl.cdiv(_rows_of(ends, E - lag + tl.arange(0, MOST_LAG), E)[1], BT)
+    upto, tiles = tl.cumsum(each), up_before - down_before
+    while job < before + tiles * downs:
+        j, own = (job - before) // tiles, (job - before) % tiles
+        e, i = E - lag + tl.sum(upto <= own, dtype=tl.int32), own - tl.max(tl.where(upto <= own, upto, 0))
+        first, count = _rows_of(ends, e, E)
+        wl.wait(hidden_ok + down_before + own, ups)
+        work.push(False, e, down_before + own, j, first, count, i * BT)
+        notices.pop()
+        if leaves:
+            job = NO_JOB
+        else:
+            job = _take(ticket)
+
+
+@wl.jit
+def _take(ticket):
+    return tl.atomic_add(ticket, 1, sem="relaxed")
+
+
+@wl.jit
+def _push_pieces(pipe, tile, PIECES: tl.constexpr):
+    for i in tl.static_range(PIECES):
+        pipe.push(wl.part(tile, i, PIECES))
 
 
 @wl.jit

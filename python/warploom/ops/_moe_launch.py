@@ -12,7 +12,7 @@ from warploom.ops import _grouped_kernels, _moe_kernel, _routing_kernels
 from warploom.ops._matmul_config import card_of
 from warploom.ops._matmul_kernels import SCALE_BLOCK
 from warploom.ops._moe_checks import FP8
-from warploom.ops._moe_config import Crew, Tiles, choose_crew, choose_tiles
+from warploom.ops._moe_config import Crew, Tiles, choose_crew, choose_tiles, piece_rows
 from warploom.tools.ragged_tma import create_ragged_descriptor
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
@@ -181,21 +181,20 @@ def overlapped(
     """The layer as a sort and one launch. No tensor is empty."""
     (tokens, k), (experts, width, inner), card = expert.shape, w_out.shape, card_of(x.device)
     tiles = tiles or choose_tiles(tokens * k, experts, False, card, overlapped=True)
-    crew = crew or choose_crew(tokens * k, experts, inner, tiles, card)
+    crew = crew or choose_crew(tokens * k, experts, width, inner, tiles, card)
     bt, bn, bk = tiles[:3]
     most = tokens * k // bt + min(experts, tokens * k)
-    flags = x.new_zeros((4, cdiv(max(most, experts), 32) * 32), dtype=torch.int32)
-    x, expert = _readable(x), expert.contiguous()
+    strips, rows, piece = cdiv(width, 2 * bn), 2048 // bn, piece_rows(bt)
+    flags = x.new_zeros((4, cdiv(max(most, strips), 32) * 32), dtype=torch.int32)
     packed, hidden, y = x.new_empty((most * bt, width)), x.new_empty((most * bt, inner)), x.new_empty(tokens * k, width)
-    out, columns = x.new_empty((tokens, width)), min(1024, next_power_of_2(width))
-    rows = max(1, min(8192 // columns, next_power_of_2(cdiv(tokens, crew.combiners))))
-    crew = crew._replace(senders=min(crew.senders, most), combiners=min(crew.combiners, cdiv(tokens, rows)))
-    _moe_kernel.overlapped[(crew.senders + crew.workers + crew.combiners,)](
+    x, out = _readable(x), x.new_empty((tokens, width))
+    senders, combiners = min(crew.senders, most), min(crew.combiners, cdiv(tokens, rows) * strips)
+    _moe_kernel.overlapped[(senders + crew.workers + combiners,)](
         x, x.stride(0), _describe_matrices(w_in, True, tiles), _describe_matrices(w_out, False, tiles),
-        weight.contiguous(), expert, out, *sort(expert, experts),
-        _describe(packed, bt, bk), _describe(hidden, bt, bk), _describe(hidden, bt, bn),
-        y, create_ragged_descriptor(y, [bt, bn]), *flags, tokens, experts, width, inner,
-        crew.senders, crew.workers, crew.lag, k, *tiles, rows, columns, 8 if card.shared_bytes > 2**17 + 2**15 else 4,
+        weight.contiguous(), *sort(expert, experts), out,
+        _describe(packed, bt, bk), _describe(hidden, bt, bk), _describe(hidden, piece, bn),
+        y, create_ragged_descriptor(y, [piece, bn]), *flags, tokens, experts, width, inner,
+        senders, crew.workers, crew.leavers, crew.lag, k, *tiles, rows, 10 if card.shared_bytes > 200_000 else 4,
         **_follows(x),
     )  # fmt: skip
     return out
