@@ -69,6 +69,18 @@ impl Format {
         power_of_two(1 - self.bias())
     }
 
+    /// The NaN with the sign and the leading bits of an `f64`'s.
+    pub fn narrow_nan(self, bits: u64) -> u32 {
+        let payload = (bits << 12 >> (64 - self.mantissa_bits)) as u32;
+        (self.largest() + 1) | payload | if bits >> 63 == 1 { self.sign_bit() } else { 0 }
+    }
+
+    /// The reverse of [`Format::narrow_nan`].
+    pub fn widen_nan(self, bits: u32) -> u64 {
+        let payload = u64::from(bits) << (64 - self.mantissa_bits) >> 12;
+        f64::INFINITY.to_bits() | payload | u64::from(bits & self.sign_bit() != 0) << 63
+    }
+
     /// The value of the low bits of `bits`, exactly.
     #[inline(always)]
     pub fn decode(self, bits: u32) -> f32 {

@@ -4,9 +4,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use warploom_ptx::{Access, Address, AtomicOp, Mods, Operand, Reg, Ty};
 
-use super::float::{Float, Real, maximum, minimum};
+use super::float::{Float, maximum, minimum};
 use super::integer::Int;
 use super::load_store::{read, vector_bytes, write};
+use super::real::Real;
 use crate::Wait;
 use crate::check::Strength;
 use crate::decode::{Decoded, Decoder, unsupported};

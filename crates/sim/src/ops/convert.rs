@@ -2,8 +2,9 @@
 
 use warploom_ptx::{Convert, Mods, Operand, Reg, RegClass, Round, Space, Ty};
 
-use super::float::{Float, Real};
+use super::float::{Float, QUIET};
 use super::integer::{Int, logic};
+use super::real::Real;
 use crate::decode::{Decoded, Decoder, is_clock, unsupported};
 use crate::format::{Format, decode_ue8m0, encode_ue8m0};
 use crate::lanes::{Slot, build, map, vectorized};
@@ -105,7 +106,14 @@ fn unpack(dec: &mut Decoder, ty: Ty, parts: &[Option<Reg>], a: Operand) -> Decod
 fn common_cvt(to: Ty, from: Ty, mods: Mods, slots: [Slot; 4]) -> Option<Action> {
     Some(match (to, from, mods) {
         (Ty::F32, Ty::F16, Mods::NONE) => map(slots, |a: u32, (), ()| Format::F16.decode(a)),
-        (Ty::F32, Ty::Bf16, Mods::NONE) => map(slots, |a: u32, (), ()| a << 16),
+        (Ty::F32, Ty::Bf16, Mods { ftz: false, sat: false, .. }) => map(slots, |a: u32, (), ()| a << 16),
+        (Ty::F32, Ty::F32, Mods::NONE) => map(slots, |a: u32, (), ()| a),
+        // This is done with integers, to a NaN too.
+        (Ty::Tf32, Ty::F32, Mods { round: Some(Round::Rna), satfinite, .. }) => map(slots, move |a: u32, (), ()| {
+            let is_finite = |bits| f32::from_bits(bits).is_finite();
+            let rounded = (a + if is_finite(a) { 0x1000 } else { 0 }) & !0x1FFF;
+            rounded - if satfinite && !is_finite(rounded) { 0x2000 } else { 0 }
+        }),
         (Ty::F32, Ty::S32, Mods::RN) => map(slots, |a: i32, (), ()| a as f32),
         (Ty::F16 | Ty::Bf16, Ty::F32, Mods::RN) => {
             // The same loop as for a pair, with zero in the upper half.
@@ -160,8 +168,8 @@ fn cvt(to: Ty, from: Ty, mods: Mods, slots: [Slot; 4]) -> Decoded<Action> {
     if to.half().is_some() != from.half().is_some() {
         return unsupported();
     }
-    // `.ftz` concerns only the side that is single precision.
-    let side = |ty| Float::new(ty, Mods { ftz: mods.ftz && ty == Ty::F32, ..mods });
+    // `.ftz` concerns only the side that is single precision, and Hopper ignores it on the way to `f16`.
+    let side = |ty| Float::new(ty, Mods { ftz: mods.ftz && ty == Ty::F32 && to != Ty::F16, ..mods });
     let (int_in, int_out, float_in, float_out) = (Int::new(from), Int::new(to), side(from), side(to));
     let to_integer: Option<fn(f64) -> f64> = match mods.round {
         Some(Round::Rni) => Some(f64::round_ties_even),
@@ -185,6 +193,17 @@ fn cvt(to: Ty, from: Ty, mods: Mods, slots: [Slot; 4]) -> Decoded<Action> {
             // Each half of the integer is an exact `f64`.
             let value = int_in.value(a);
             float_out.write(Real::sum((value >> 32) as i64 as f64 * 2f64.powi(32), (value as u32).into()))
+        }),
+        (true, true) if (to == Ty::F64 || from == Ty::F64) && !mods.sat => map(slots, move |a: u64, (), ()| {
+            let value = float_in.read(a);
+            if !value.is_nan() {
+                return float_out.write(to_integer.map_or(value, |round| round(value)).into());
+            }
+            // A NaN keeps its bits, unless a flush has made them all ones first.
+            let narrow = if mods.ftz { i32::MAX as u32 } else { a as u32 };
+            let quiet = if to == from && to_integer.is_none() { 0 } else { QUIET };
+            let wide = Format::of(from).map_or(a, |format| format.widen_nan(narrow)) | quiet;
+            Format::of(to).map_or(wide, |format| format.narrow_nan(wide).into())
         }),
         (true, true) => {
             let (is_pair, bits_in, bits_out) = (to.half().is_some(), from.bits() / 2, to.bits() / 2);

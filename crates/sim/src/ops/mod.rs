@@ -12,6 +12,7 @@ mod load_store;
 mod mbarrier;
 mod mma;
 mod print;
+mod real;
 mod shuffle;
 mod tcgen05;
 mod tensor_core;
