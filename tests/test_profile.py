@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 
+import toolkit
 import warploom as wl
 import warploom.language as tl
 
@@ -112,8 +113,74 @@ def test_json_holds_the_same_numbers(tmp_path):
 
     (kernel,) = p.kernels
     lines = [fields(line, "path", "line", "text") for line in kernel.lines]
-    assert saved == {"version": 1, "kernels": [fields(kernel, "name") | {"grid": [2, 1, 1], "lines": lines}]}
+    assert saved["version"] == 1
+    assert saved["kernels"][0].items() >= (fields(kernel, "name") | {"grid": [2, 1, 1], "lines": lines}).items()
+    assert str(wl.open_profile(tmp_path / "profile.json")) == str(p)
     with pytest.raises(ValueError, match=r"must end in \.json"):
         p.save(tmp_path / "profile.csv")
     with pytest.raises(OSError):
         p.save(tmp_path / "missing" / "profile.json")
+    with pytest.raises(ValueError, match="no launch has a timeline"):
+        p.save(tmp_path / "profile.trace")
+
+
+def first_release():
+    """What was saved before there were resources, times and programs."""
+    families = "integer float convert move tensor memory warp sync control".split()
+    counts = dict.fromkeys(COUNTERS, 0) | {"instructions": 9, "global_requests": 1, "global_sectors": 32}
+    counts |= {"bytes_read": 128, "instruction_mix": dict.fromkeys(families, 1)}
+    line = {"path": "old.py", "line": 3, "text": "tl.load(x + 8 * i)"} | counts
+    return {"version": 1, "kernels": [{"name": "old", "grid": [1, 1, 1], "lines": [line]} | counts]}
+
+
+def test_the_first_releases_profile_still_opens(tmp_path):
+    (tmp_path / "old.json").write_text(json.dumps(first_release()))
+    p = wl.open_profile(tmp_path / "old.json")
+    (kernel,) = p.kernels
+    assert (kernel.name, kernel.instructions, kernel.lines[0].global_sectors) == ("old", 9, 32)
+    assert kernel.time is kernel.resources is kernel.timeline is None
+    p.save(tmp_path / "old.html")
+    assert "only 12% of the sectors" in (tmp_path / "old.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "change, why",
+    [
+        (lambda text: text[:100], "EOF"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "it has version 2"),
+        (lambda text: text.replace('"bank_conflicts": 0', '"bank_conflicts": 5'), "impossible"),
+        (lambda text: text.replace('"name"', '"program": 0, "name"'), "has no program 0"),
+    ],
+)
+def test_a_damaged_profile_is_refused(tmp_path, change, why):
+    (tmp_path / "bad.json").write_text(change(json.dumps(first_release())))
+    with pytest.raises(ValueError, match=f"cannot open .*bad.json as a profile: .*{why}"):
+        wl.open_profile(tmp_path / "bad.json")
+
+
+@pytest.mark.hopper
+def test_the_compiler_and_ptxas_say_what_a_launch_takes_and_why():
+    @wl.jit
+    def product(a, b, c, K):
+        i = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        acc = tl.zeros((64, 64), tl.float32)
+        for k in range(K):
+            acc = tl.dot(tl.load(a + 4096 * k + i), tl.load(b + 4096 * k + i), acc)
+        for _ in range(K):
+            acc += acc.T
+        tl.store(c + i, acc)
+
+    with wl.profile() as p:
+        compiled = product[(1,)](*torch.ones(2, 3, 64, 64).half(), torch.zeros(64, 64), 3)
+    (kernel,) = p.kernels
+    resources, assembly = kernel.resources, toolkit.assemble(compiled)
+    assert (resources.registers, resources.spilled_bytes) == (assembly.registers, 0)
+    assert resources.shared_bytes >= resources.buffers[0].bytes >= 2 * 2 * 8192 and "pipe" in resources.buffers[0].name
+    assert resources.blocks_per_multiprocessor == 228 * 1024 // (resources.shared_bytes + 1024)
+    assert resources.limiters == ["shared memory"] and resources.waves == 1 / (
+        132 * resources.blocks_per_multiprocessor
+    )
+    remarks = [(remark.line - product.src_line, remark.text) for remark in kernel.remarks]
+    for line, words in [(3, "ahead"), (5, "left as written: it has no load"), (6, "changes its layout")]:
+        assert any(at == line and words in text for at, text in remarks), remarks
+    assert kernel.roofline.unit == "tensor16" and kernel.roofline.flops == kernel.flops

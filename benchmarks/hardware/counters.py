@@ -1,4 +1,4 @@
-"""Holds the simulator's counters against Nsight Compute's.
+"""Holds the simulator's counters against Nsight Compute's, and its occupancy against the driver's.
 
 python -m benchmarks.hardware.counters [--report FILE]
 """
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import warploom as wl
 from benchmarks.hardware.workloads import launches
@@ -42,35 +43,47 @@ def measure(report: Path) -> list[dict[str, str]]:
     return list(csv.DictReader(table.splitlines()))[1:]
 
 
+def profiled(device: str) -> dict[str, Any]:
+    cases = launches(device)
+    with wl.profile(probes=False) as p:
+        for launch in cases.values():
+            launch()
+    return dict(zip(cases, p.kernels, strict=True))
+
+
+def cell(ours: int, theirs: int) -> str:
+    return f"{ours:,}" if ours == theirs else f"{ours:,} ({theirs:,})"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--report", type=Path, help="keep Nsight Compute's report, in a file that ends in .ncu-rep")
     parser.add_argument("--launch", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    cases = launches("cuda" if arguments.launch else "cpu")
     if arguments.launch:
-        for launch in cases.values():
+        for launch in launches("cuda").values():
             launch()
         wl.synchronize()
         return 0
-    with wl.profile() as simulated:
-        for launch in cases.values():
-            launch()
+    simulated, driven = profiled("cpu"), profiled("cuda")
     with tempfile.TemporaryDirectory() as folder:
         measured = measure(arguments.report or Path(folder, "counters.ncu-rep"))
 
-    print("| Kernel | Wavefronts | Bank conflicts | Global requests | Sectors |\n|---|---|---|---|---|")
-    worst = 0.0
-    for name, kernel, metrics in zip(cases, simulated.kernels, measured, strict=True):
+    print("| Kernel | Wavefronts | Bank conflicts | Global requests | Sectors | Resident blocks |\n" + "|---" * 6 + "|")
+    worst, misjudged = 0.0, 0
+    for (name, kernel), metrics in zip(simulated.items(), measured, strict=True):
         cells = []
         for counter, terms in METRICS.items():
             theirs = sum(sign * round(float(metrics[term].replace(",", ""))) for term, sign in terms.items())
             ours = getattr(kernel, counter)
-            cells.append(f"{ours:,}" if ours == theirs else f"{ours:,} ({theirs:,})")
+            cells.append(cell(ours, theirs))
             worst = max(worst, abs(ours - theirs) / max(theirs, 1))
-        print(f"| {name} | {' | '.join(cells)} |")
-    print(f"\nNsight Compute's count is in brackets where it differs. The largest difference is {worst:.1%}.")
-    return 0 if worst <= TOLERANCE else 1
+        ours, theirs = (side.resources.blocks_per_multiprocessor for side in (kernel, driven[name]))
+        misjudged += ours != theirs
+        print(f"| {name} | {' | '.join(cells)} | {cell(ours, theirs)} |")
+    print(f"\nThe hardware's count is in brackets where it differs. The largest difference is {worst:.1%}.")
+    print(f"The blocks on a multiprocessor differ from the driver's in {misjudged} of {len(simulated)} kernels.")
+    return 0 if worst <= TOLERANCE and not misjudged else 1
 
 
 if __name__ == "__main__":

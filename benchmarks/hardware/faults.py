@@ -1,6 +1,6 @@
 """Shows which planted faults `wl.check()` finds on the simulator, and which compute-sanitizer finds on a GPU.
 
-python -m benchmarks.hardware.faults [--logs FOLDER]
+python -m benchmarks.hardware.faults [--logs FOLDER] [--jobs N]
 """
 
 from __future__ import annotations
@@ -62,6 +62,7 @@ def sanitize(tool: str, count: int) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--logs", type=Path, help="keep the start of what each tool said of each case")
+    parser.add_argument("--jobs", type=int, default=len(TOOLS), help="how many of the tools run at once")
     parser.add_argument("--launch-from", type=int, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.launch_from is not None:
@@ -76,7 +77,7 @@ def main() -> int:
             (arguments.logs / f"{tool}.log").write_text(log)
         return outputs
 
-    with ThreadPoolExecutor(len(TOOLS)) as pool:
+    with ThreadPoolExecutor(arguments.jobs) as pool:
         outputs = dict(zip(TOOLS, pool.map(outputs_of, TOOLS)))
     print("| Fault | `wl.check()` | compute-sanitizer |\n|---|---|---|")
     for name, kind in kinds.items():

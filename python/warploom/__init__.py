@@ -11,7 +11,7 @@ from warploom._arrays import array, array2d, array3d, array4d, empty, zeros
 from warploom._host import cdiv, constexpr_function, must_use_result, next_power_of_2, set_allocator
 from warploom._native import __version__ as __version__
 from warploom._native import synchronize
-from warploom._observe import check, profile
+from warploom._observe import check, open_profile, profile
 from warploom._ptx import run_ptx
 from warploom._replace import replace_triton
 from warploom._roles import all_gather, multicast, part, pipe, programs, role, signal, turn, wait
@@ -66,6 +66,7 @@ __all__ = [
     "must_use_result",
     "next_power_of_2",
     "on_stream",
+    "open_profile",
     "part",
     "pipe",
     "profile",

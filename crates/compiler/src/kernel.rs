@@ -38,6 +38,18 @@ pub struct Kernel {
     pub overlapping: Option<Box<Kernel>>,
     /// For each plain loop of loads and dots, its line and a sentence on whether it loads ahead, and why.
     pub loops: Vec<(u32, String)>,
+    /// What each part of shared memory is for, and its bytes.
+    pub buffers: Vec<(Remark, u32)>,
+    /// What became of every loop, and each change of layout.
+    pub remarks: Vec<Remark>,
+}
+
+/// Words about a line of the source.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Remark {
+    pub path: String,
+    pub line: u32,
+    pub text: String,
 }
 
 /// Where a parameter of the entry point comes from.

@@ -100,10 +100,16 @@ impl Function {
             })?;
             return Ok(count as u32 * self.cluster);
         }
-        let (threads, shared) = (self.threads as i32, self.shared_bytes as usize);
+        Ok(self.blocks_per_multiprocessor(self.threads)? * self.gpu.properties().multiprocessors)
+    }
+
+    /// How many blocks of this size one multiprocessor can hold at once.
+    pub fn blocks_per_multiprocessor(&self, threads: u32) -> Result<u32, Error> {
+        let _current = self.gpu.enter()?;
+        let (mut count, threads, shared) = (0, threads as i32, self.shared_bytes as usize);
         // SAFETY: the query writes one integer.
         unsafe { call!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut count, self.handle, threads, shared))? };
-        Ok(count as u32 * self.gpu.properties().multiprocessors)
+        Ok(count as u32)
     }
 
     /// Queues the kernel. The parameters are copied before this returns.

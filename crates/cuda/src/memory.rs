@@ -37,8 +37,9 @@ impl Memory {
         Ok(memory)
     }
 
-    /// The card's context is current.
-    fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self, Error> {
+    /// Allocates memory that may hold anything, and waits for nothing.
+    pub fn new(gpu: &'static Gpu, bytes: usize) -> Result<Self, Error> {
+        let _current = gpu.enter()?;
         let mut address = 0;
         // SAFETY: a context is current. The driver refuses a size of zero.
         unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) }.map_err(|error| shortage(gpu, bytes, error))?;
@@ -47,6 +48,32 @@ impl Memory {
 
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn is_on(&self, gpu: &Gpu) -> bool {
+        self.gpu.ordinal() == gpu.ordinal()
+    }
+
+    /// Queues the zeroing of its first bytes.
+    pub fn clear(&self, bytes: usize, stream: Stream) -> Result<(), Error> {
+        let _current = self.gpu.enter()?;
+        // SAFETY: the allocation has that many bytes, and the stream's maker vouched for it.
+        unsafe { call!(cuMemsetD8Async(self.address, 0, bytes.min(self.bytes), stream.raw())) }
+    }
+
+    /// Copies as many of these bytes as there are. The caller has waited for whatever writes them.
+    pub fn read_part(&self, offset: usize, bytes: usize) -> Result<Vec<u8>, Error> {
+        let _current = self.gpu.enter()?;
+        let mut data = vec![0u8; bytes.min(self.bytes.saturating_sub(offset))];
+        if !data.is_empty() {
+            // SAFETY: both sides hold that many bytes.
+            unsafe { call!(cuMemcpyDtoH_v2(data.as_mut_ptr().cast(), self.address + offset as u64, data.len()))? };
+        }
+        Ok(data)
     }
 
     /// Waits for the card's work, then copies as much of the allocation as fits in `data`.

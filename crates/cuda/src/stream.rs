@@ -31,6 +31,16 @@ impl Stream {
         self.0
     }
 
+    /// Whether what it is given goes into a graph, instead of running.
+    #[doc(hidden)]
+    pub fn is_capturing(self, gpu: &Gpu) -> Result<bool, Error> {
+        let _current = gpu.enter()?;
+        let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream's maker vouched for it, and the query writes one value.
+        unsafe { call!(cuStreamIsCapturing(self.raw(), &mut status))? };
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     pub(crate) fn raw(self) -> CUstream {
         self.0 as CUstream
     }
@@ -55,6 +65,9 @@ pub struct Event {
     gpu: &'static Gpu,
     handle: CUevent,
 }
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Event {}
 
 impl Event {
     /// The moment when the work now in `stream` ends.

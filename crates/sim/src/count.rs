@@ -33,6 +33,12 @@ pub struct Counters {
 }
 
 impl Counters {
+    /// Zeros, but for the instructions of each family. It is for counters that were stored.
+    #[doc(hidden)]
+    pub fn with_mix(count: impl FnMut(&str) -> u64) -> Counters {
+        Counters { mix: Family::NAMES.map(count), ..Counters::default() }
+    }
+
     /// The PTX instructions that warps executed, including those whose predicate held in no lane.
     pub fn instructions(&self) -> u64 {
         self.mix.iter().sum()

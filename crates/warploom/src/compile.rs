@@ -38,7 +38,7 @@ pub struct CompiledKernel {
     pub(crate) overlapping: Option<Box<CompiledKernel>>,
     pub(crate) sources: Sources,
     pub(crate) options: Options,
-    target: Target,
+    pub(crate) target: Target,
     /// The IR function's parameters that each argument became.
     params: Vec<Range<usize>>,
     pub(crate) simulated: OnceLock<warploom_sim::Program>,

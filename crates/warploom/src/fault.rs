@@ -90,7 +90,7 @@ fn role_of<'a>(kernel: &'a CompiledKernel, warp: u32, location: &Location) -> Op
     candidates().find(has_line).or_else(|| candidates().next().filter(|_| location.source.is_none()))
 }
 
-fn role_name(role: &RoleInfo) -> String {
+pub(crate) fn role_name(role: &RoleInfo) -> String {
     match role.copy {
         Some(copy) => format!("copy {copy} of role \"{}\"", role.name),
         None => format!("role \"{}\"", role.name),

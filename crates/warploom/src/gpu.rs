@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use warploom_cuda::{Function, Gpu, TensorMap};
 
 use crate::launch::{Job, Runner};
-use crate::{CompiledKernel, Error};
+use crate::{CompiledKernel, Error, probe};
 
 /// What the driver's assembler made of a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -22,11 +22,12 @@ pub struct Usage {
 }
 
 pub(crate) struct Loaded {
-    gpu: &'static Gpu,
-    function: Function,
+    pub gpu: &'static Gpu,
+    pub function: Function,
     /// The largest block that its registers allow.
     max_threads: u32,
     pub usage: Usage,
+    pub probed: probe::Copies,
 }
 
 #[inline]
@@ -35,18 +36,19 @@ pub(crate) fn load(kernel: &CompiledKernel, ordinal: usize) -> Result<&Loaded, E
         return Ok(loaded);
     }
     let (gpu, gpus) = (Gpu::get(ordinal)?, Gpu::all()?);
-    let loaded = assemble(kernel, gpu)?;
+    let loaded = assemble(kernel, &kernel.code.ptx, gpu)?;
     let slots = kernel.loaded.get_or_init(|| gpus.iter().map(|_| OnceLock::new()).collect());
     Ok(slots[ordinal].get_or_init(|| loaded))
 }
 
+/// `ptx` is the kernel's, perhaps with probes.
 #[cold]
-fn assemble(kernel: &CompiledKernel, gpu: &'static Gpu) -> Result<Loaded, Error> {
+pub(crate) fn assemble(kernel: &CompiledKernel, ptx: &str, gpu: &'static Gpu) -> Result<Loaded, Error> {
     let CompiledKernel { name, code, .. } = kernel;
     if code.shared_bytes > gpu.properties().shared_bytes {
         return Err(Error::exhausted(name, "shared memory", code.shared_bytes, gpu.properties().shared_bytes));
     }
-    let function = Function::load(gpu, &code.ptx, &code.entry, code.threads, code.shared_bytes, code.cluster)?;
+    let function = Function::load(gpu, ptx, &code.entry, code.threads, code.shared_bytes, code.cluster)?;
     let (registers, max_threads) = (function.registers()?, function.max_threads()?);
     if code.threads > max_threads {
         return Err(Error::exhausted(name, "threads", code.threads, max_threads));
@@ -63,7 +65,7 @@ fn assemble(kernel: &CompiledKernel, gpu: &'static Gpu) -> Result<Loaded, Error>
         return Err(Error::exhausted(name, "resident blocks", code.cluster, 0));
     }
     let usage = Usage { registers, local_bytes: function.local_bytes()?, resident_blocks };
-    Ok(Loaded { gpu, function, max_threads, usage })
+    Ok(Loaded { gpu, function, max_threads, usage, probed: probe::Copies::default() })
 }
 
 impl Runner for Loaded {
@@ -77,6 +79,22 @@ impl Runner for Loaded {
 
     #[inline]
     unsafe fn run(&self, job: &Job<'_, '_>, params: &[&[u8]]) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { if probe::is_wanted() { probe::run(self, job, params) } else { self.start(job, params) } }
+    }
+}
+
+impl Loaded {
+    /// Whether any launch that the other function can hold on the card at once, this one can too.
+    pub fn fits_wherever(&self, other: &Self) -> bool {
+        self.max_threads >= other.max_threads && self.usage.resident_blocks >= other.usage.resident_blocks
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Runner::run`].
+    #[inline]
+    pub unsafe fn start(&self, job: &Job<'_, '_>, params: &[&[u8]]) -> Result<(), Error> {
         let threads = job.block.iter().product();
         if threads > self.max_threads {
             return Err(Error::exhausted(&job.kernel.name, "threads", threads, self.max_threads));

@@ -43,6 +43,7 @@ mod kernel;
 mod launch;
 mod loan;
 mod options;
+mod probe;
 mod profile;
 mod simulator;
 mod tensor_map;
@@ -62,6 +63,7 @@ pub use gpu::Usage;
 pub use kernel::{Kernel, Threads};
 pub use loan::Loan;
 pub use options::Options;
+pub use probe::bound_waits;
 pub use profile::{KernelProfile, LineProfile, Profile, profile};
 pub use warploom_cuda::Stream;
 pub use warploom_ir::{DType, Padding};
@@ -120,7 +122,8 @@ pub mod binding {
     pub use crate::error::contain;
     pub use crate::kernel::{Included, launch_on, open};
     pub use crate::launch::{Launch, launch};
+    pub use crate::probe::{begin_bounds, end_bounds, probed_ptx};
     pub use crate::profile::Recorder;
-    pub use crate::toolkit::{assemble, find as find_tool};
+    pub use crate::toolkit::{assemble, find as find_tool, set_package_roots};
     pub use crate::variants::Variants;
 }

@@ -97,7 +97,7 @@ impl Runner for Simulated<'_> {
             let outcome = if profile::is_profiling() {
                 // SAFETY: whoever made each tensor vouched for its bytes, and the caller for what else uses them.
                 let counted = unsafe { self.program.profile(&launch) };
-                counted.map(|instructions| profile::record(job.kernel, job.launch.grid, &instructions))
+                counted.map(|instructions| profile::record_simulated(job, &instructions))
             } else {
                 // SAFETY: as above.
                 unsafe { self.program.run(&launch) }

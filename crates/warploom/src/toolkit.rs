@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 use std::{env, fs, process};
 
 use crate::{CompiledKernel, Error};
@@ -10,14 +11,23 @@ use crate::{CompiledKernel, Error};
 /// Where pip's packages keep the programs, below `site-packages`.
 const PIP_FOLDERS: [&str; 3] = ["nvidia/cu13/bin", "nvidia/cuda_nvcc/bin", "triton/backends/nvidia/bin"];
 
-/// Looks on `PATH`, in the CUDA toolkit, and then in the active Python environment.
+static PACKAGE_ROOTS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Says where the running Python finds its packages, which need not be in an environment that is active.
+pub fn set_package_roots(roots: Vec<PathBuf>) {
+    *PACKAGE_ROOTS.lock().unwrap_or_else(PoisonError::into_inner) = roots;
+}
+
+/// Looks on `PATH`, in the CUDA toolkit, and then among Python's packages.
 pub fn find(program: &str) -> Option<PathBuf> {
     let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
     let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(folder).chain(["/usr/local/cuda".into()]);
     let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(folder);
     let pythons = environments.filter_map(|root| fs::read_dir(root.join("lib")).ok()).flatten().flatten();
-    let pip = pythons.flat_map(|python| PIP_FOLDERS.map(|folder| python.path().join("site-packages").join(folder)));
+    let mut roots = PACKAGE_ROOTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    roots.extend(pythons.map(|python| python.path().join("site-packages")));
+    let pip = PIP_FOLDERS.iter().flat_map(|folder| roots.iter().map(move |root| root.join(folder)));
     let folders = env::split_paths(&path).chain(toolkits.map(|root| root.join("bin"))).chain(pip);
     folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(program)).find(|file| file.is_file())
 }
@@ -30,12 +40,16 @@ pub struct Assembly {
 }
 
 pub fn assemble(kernel: &CompiledKernel) -> Result<Assembly, Error> {
+    assemble_entry(kernel.ptx(), kernel.entry(), kernel.target())
+}
+
+pub(crate) fn assemble_entry(ptx: &str, entry: &str, target: &str) -> Result<Assembly, Error> {
     let folder = env::temp_dir().join(format!("warploom-{:x}", RandomState::new().hash_one(process::id())));
     let unwritable = |error| Error::Device(format!("cannot write to {}: {error}", env::temp_dir().display()));
     fs::create_dir(&folder).map_err(unwritable)?;
     let mut assembly = Assembly { log: String::new(), folder };
-    fs::write(assembly.folder.join("kernel.ptx"), kernel.ptx()).map_err(unwritable)?;
-    let arguments = ["--verbose", "--gpu-name", kernel.target(), "kernel.ptx", "--output-file", "kernel.cubin"];
+    fs::write(assembly.folder.join("kernel.ptx"), ptx).map_err(unwritable)?;
+    let arguments = ["--verbose", "--gpu-name", target, "--entry", entry, "kernel.ptx", "-o", "kernel.cubin"];
     assembly.log = run("ptxas", &arguments, &assembly.folder)?;
     Ok(assembly)
 }

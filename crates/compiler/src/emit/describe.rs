@@ -1,5 +1,7 @@
 //! What a launch, and a report of a fault, need to know about the emitted kernel.
 
+mod report;
+
 use std::collections::BTreeSet;
 
 use warploom_ir::{Block, Function, LoopKind, Op, Span, Value};
@@ -52,7 +54,10 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
     let apart: BTreeSet<_> = unit.apart.iter().map(|&(read, written)| (index(read), index(written))).collect();
     let loops: BTreeSet<_> =
         unit.remarks.iter().filter_map(|(span, remark)| Some((line(*span)?.1, remark.clone()))).collect();
+    let (buffers, remarks) = report::report(unit);
     Kernel {
+        buffers,
+        remarks,
         apart: apart.into_iter().collect(),
         overlapping: None,
         loops: loops.into_iter().collect(),

@@ -1,17 +1,33 @@
-//! Gathers the simulator's counters by launch and by source line.
+//! What launches cost: by the simulator's counters, by the compiler and ptxas, and by a GPU's clocks.
+//!
+//! `record` gathers it into plain data. `table`, `json`, `page` and `perfetto` only show that, so a profile that was
+//! saved on one machine can be shown on any other.
 
+mod advice;
+mod card;
+mod data;
 mod json;
+mod page;
+mod perfetto;
+mod ptxas;
+mod record;
+mod resources;
 mod table;
+mod words;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
 
-use warploom_sim::{Counters, Location};
+use warploom_sim::Counters;
 
-use crate::{CompiledKernel, fault};
+pub(crate) use self::card::Unit;
+pub(crate) use self::data::{Cause, Site, Timeline, Track};
+use self::data::{Details, Program};
+pub use self::record::Recorder;
+pub(crate) use self::record::{Measured, is_profiling, record_on_gpu, record_simulated, wants_probes};
 
-/// What some launches cost. It displays as a table for each.
+/// What some launches cost. It displays as a report on each.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Profile {
@@ -19,16 +35,21 @@ pub struct Profile {
     pub kernels: Vec<KernelProfile>,
 }
 
+/// One launch. [`Profile::to_json`] also has its resources, roofline, timeline and advice.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct KernelProfile {
     pub name: String,
     /// The programs that were asked for.
     pub grid: [u64; 3],
-    /// The sum over its lines.
+    /// The sum over its lines. Only the simulator counts.
     pub counters: Counters,
-    /// Those that any warp reached, by path and line.
+    /// Those that any warp reached on the simulator, by path and line.
     pub lines: Vec<LineProfile>,
+    /// How long a GPU took over it.
+    pub time: Option<Duration>,
+    details: Details,
+    program: Option<std::sync::Arc<Program>>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +62,8 @@ pub struct LineProfile {
     pub counters: Counters,
 }
 
-/// Runs `launches`, and counts what each kernel costs that it runs to the end on the simulator from this thread.
+/// Runs `launches`, and records what each kernel costs that it runs to the end from this thread. On a GPU, it waits
+/// for them.
 ///
 /// ```
 /// use warploom::{Buffer, DType, Device, Kernel, Options};
@@ -71,51 +93,29 @@ pub fn profile<T>(launches: impl FnOnce() -> T) -> (T, Profile) {
         }
     }
     let scope = Scope(Recorder::default());
-    scope.0.begin();
+    scope.0.begin(true);
     (launches(), scope.0.profile())
 }
 
-thread_local! {
-    static RECORDERS: RefCell<Vec<Recorder>> = const { RefCell::new(Vec::new()) };
-}
-
-/// A profile that grows while it is open on some thread.
-#[derive(Clone, Default)]
-pub struct Recorder(Arc<Mutex<Profile>>);
-
-impl Recorder {
-    pub fn begin(&self) {
-        self.end();
-        RECORDERS.with_borrow_mut(|open| open.push(self.clone()));
+impl Profile {
+    /// Writes what the file's name asks for: `.json`, a page in `.html`, or the timelines for Perfetto in `.trace`.
+    /// Any other name is [`io::ErrorKind::InvalidInput`], and so is a trace of launches that have no timeline.
+    pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let path = path.as_ref();
+        let text = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("json") => Ok(self.to_json()),
+            Some("html") => Ok(page::render(self)),
+            Some("trace") => perfetto::render(self).ok_or("no launch has a timeline, which takes a GPU and probes"),
+            _ => Err("the name must end in .json, .html or .trace"),
+        };
+        let refuse = |why| format!("cannot save a profile as {}: {why}", path.display());
+        fs::write(path, text.map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, refuse(why)))?)
     }
 
-    pub fn end(&self) {
-        RECORDERS.with_borrow_mut(|open| open.retain(|other| !Arc::ptr_eq(&self.0, &other.0)));
+    /// Reads a profile that this release or an earlier one saved as JSON. Anything else is
+    /// [`io::ErrorKind::InvalidData`].
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let refuse = |why| format!("cannot open {} as a profile: {why}", path.as_ref().display());
+        json::parse(&fs::read(&path)?).map_err(|why| io::Error::new(io::ErrorKind::InvalidData, refuse(why)))
     }
-
-    pub fn profile(&self) -> Profile {
-        self.lock().clone()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Profile> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-pub(crate) fn is_profiling() -> bool {
-    RECORDERS.with_borrow(|open| !open.is_empty())
-}
-
-pub(crate) fn record(kernel: &CompiledKernel, grid: [u64; 3], instructions: &[(Location, Counters)]) {
-    let (mut counters, mut by_line) = (Counters::default(), BTreeMap::<(&str, u32), Counters>::new());
-    for (location, cost) in instructions {
-        *by_line.entry(location.source.as_ref().map_or(("", 0), |at| (&at.file, at.line))).or_default() += cost;
-        counters += cost;
-    }
-    let lines = by_line.into_iter().map(|((path, line), counters)| {
-        let text = fault::text_of(kernel, path, line).unwrap_or_default().into();
-        LineProfile { path: path.into(), line, text, counters }
-    });
-    let profile = KernelProfile { name: kernel.name.clone(), grid, counters, lines: lines.collect() };
-    RECORDERS.with_borrow(|open| open.iter().for_each(|recorder| recorder.lock().kernels.push(profile.clone())));
 }

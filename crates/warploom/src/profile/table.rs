@@ -1,16 +1,12 @@
-//! A profile as text for a terminal: a row for each source line, and a note on each that wastes memory traffic.
+//! A profile as text for a terminal.
 
 use std::fmt;
-use std::path::Path;
 
-use warploom_sim::Counters;
+use super::data::{Remark, Resources, Timeline};
+use super::words::{self, HEADINGS, abbreviated, metric, percent, place};
+use super::{KernelProfile, Profile, advice};
 
-use super::{KernelProfile, LineProfile, Profile};
-
-const HEADINGS: [&str; 9] =
-    ["line", "instr", "flops", "bytes", "global req", "sectors", "shared req", "wavefronts", "divergent"];
 const SOURCE_WIDTH: usize = 60;
-const SECTOR_BYTES: u64 = 32;
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -23,74 +19,76 @@ impl fmt::Display for Profile {
 
 impl fmt::Display for KernelProfile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rows = vec![(HEADINGS.map(String::from), String::new())];
-        rows.extend(self.lines.iter().map(|line| (cells(place(line), &line.counters), shortened(&line.text))));
-        rows.push((cells("total".into(), &self.counters), String::new()));
-        let width = |column: usize| rows.iter().map(|(cells, _)| cells[column].chars().count()).max().unwrap_or(0);
-        let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
-
-        let [x, y, z] = self.grid;
+        let ([x, y, z], details) = (self.grid, &self.details);
+        let card = details.card.as_ref().map_or("a GPU", |card| &card.name);
         write!(f, "`{}` over a grid of ({x}, {y}, {z})", self.name)?;
-        for (cells, text) in &rows {
-            let numbers: String =
-                cells.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-            write!(f, "\n{}", format!("{:<width$}{numbers}  {text}", cells[0], width = widths[0]).trim_end())?;
+        match self.time {
+            Some(time) => write!(f, " took {} on {card}", metric(time.as_secs_f64(), "s"))?,
+            None => counters(f, self)?,
         }
-        let shares = self.counters.instruction_mix().filter(|&(_, count)| count > 0);
-        let share = |(family, count)| format!("{family} {:.0}%", 100.0 * ratio(count, self.counters.instructions()));
-        write!(f, "\ninstructions: {}", shares.map(share).collect::<Vec<_>>().join(", "))?;
-        for line in &self.lines {
-            notes(&line.counters).try_for_each(|note| write!(f, "\n{}: {note}", place(line)))?;
+        details.timeline.iter().try_for_each(|timeline| waits(f, timeline))?;
+        details.unprobed.iter().try_for_each(|why| write!(f, "\nno timeline or roofline: {why}"))?;
+        details.resources.iter().try_for_each(|used| resources(f, used, card))?;
+        details
+            .roofline
+            .iter()
+            .try_for_each(|roofline| write!(f, "\nroofline: {}", words::roofline(self, roofline)))?;
+        for Remark { path, line, text } in details.remarks.iter().chain(&advice::of(self)) {
+            write!(f, "\n{}: {text}", if *line == 0 { "kernel".into() } else { place(path, *line) })?;
         }
         Ok(())
     }
 }
 
-fn cells(label: String, c: &Counters) -> [String; HEADINGS.len()] {
-    let (bytes, divergent) = (c.bytes_read + c.bytes_written, c.divergent_branches);
-    let [requests, sectors, shared, wavefronts] =
-        [c.global_requests, c.global_sectors, c.shared_requests, c.shared_wavefronts];
-    let counts = [0, c.instructions(), c.flops, bytes, requests, sectors, shared, wavefronts, divergent];
-    let mut cells = counts.map(abbreviated);
-    cells[0] = label;
-    cells
+fn counters(f: &mut fmt::Formatter<'_>, kernel: &KernelProfile) -> fmt::Result {
+    let cells = |counters| words::columns(counters).map(abbreviated);
+    let mut rows = vec![("line".to_owned(), HEADINGS.map(String::from), String::new())];
+    rows.extend(
+        kernel.lines.iter().map(|line| (place(&line.path, line.line), cells(&line.counters), shortened(&line.text))),
+    );
+    rows.push(("total".into(), cells(&kernel.counters), String::new()));
+    let first = rows.iter().map(|(label, ..)| label.chars().count()).max().unwrap_or(0);
+    let width = |column: usize| rows.iter().map(|(_, cells, _)| cells[column].len()).max().unwrap_or(0);
+    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
+    for (label, cells, text) in &rows {
+        let numbers: String = cells.iter().zip(widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        write!(f, "\n{}", format!("{label:<first$}{numbers}  {text}").trim_end())?;
+    }
+    write!(f, "\ninstructions: {}", words::mix(&kernel.counters))
 }
 
-fn notes(counters: &Counters) -> impl Iterator<Item = String> {
-    let ways = ratio(counters.shared_wavefronts, counters.shared_wavefronts - counters.bank_conflicts);
-    let conflicts = (ways >= 1.5).then(|| format!("{ways:.0}-way bank conflicts in shared memory"));
-    // A scalar cannot use less than one sector.
-    let used = ratio(counters.bytes_read + counters.bytes_written, SECTOR_BYTES * counters.global_sectors);
-    let scattered = (counters.global_sectors >= 2 * counters.global_requests.max(1) && used <= 0.5).then(|| {
-        format!(
-            "only {:.0}% of the sectors' bytes are used; give neighbouring elements adjacent addresses",
-            100.0 * used
-        )
-    });
-    conflicts.into_iter().chain(scattered)
+fn waits(f: &mut fmt::Formatter<'_>, timeline: &Timeline) -> fmt::Result {
+    let all = timeline.shares();
+    let width = all.iter().map(|shares| shares.role.chars().count()).max().unwrap_or(0);
+    for shares in all {
+        write!(f, "\n{:<width$}  {:>4}  works", shares.role, percent(shares.working))?;
+        for (site, share) in shares.waiting.into_iter().filter(|(_, share)| *share >= 0.005) {
+            let (place, text) = (place(&site.path, site.line), shortened(&site.text));
+            write!(f, "\n{:width$}  {:>4}  waits {}, at {place}: {text}", "", percent(share), site.what)?;
+        }
+    }
+    match timeline.tracks.iter().filter_map(|track| track.full_at).min() {
+        Some(full) => write!(f, "\nthe timeline ran out of room after {}", metric(1e-9 * full as f64, "s")),
+        None => Ok(()),
+    }
 }
 
-fn ratio(part: u64, whole: u64) -> f64 {
-    part as f64 / whole.max(1) as f64
-}
-
-fn place(line: &LineProfile) -> String {
-    Path::new(&line.path).file_name().map_or("(no line)".into(), |name| format!("{}:{}", name.display(), line.line))
+fn resources(f: &mut fmt::Formatter<'_>, resources: &Resources, card: &str) -> fmt::Result {
+    let registers = resources.registers.map_or("unknown".into(), |count| format!("{count} a thread"));
+    write!(f, "\nregisters: {registers}, {}", words::spills(resources))?;
+    resources.notices.iter().try_for_each(|notice| write!(f, "\n  {notice}"))?;
+    write!(f, "\nshared memory: {}", words::bytes(resources.shared_bytes))?;
+    for buffer in &resources.buffers {
+        let at = if buffer.line == 0 { String::new() } else { format!(", at {}", place(&buffer.path, buffer.line)) };
+        write!(f, "\n{:>11}  {}{at}", words::bytes(buffer.bytes), buffer.name)?;
+    }
+    let (share, blocks) = (percent(resources.occupancy), words::occupancy(resources));
+    write!(f, "\noccupancy: {share}, with {blocks}; {:.2} waves on {card}", resources.waves)
 }
 
 fn shortened(text: &str) -> String {
     match text.char_indices().nth(SOURCE_WIDTH) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.into(),
-    }
-}
-
-/// Zero is left blank, so that what costs something stands out.
-fn abbreviated(count: u64) -> String {
-    match count {
-        0 => String::new(),
-        1..100_000 => count.to_string(),
-        100_000..100_000_000 => format!("{}k", (count + 500) / 1000),
-        _ => format!("{}M", (count + 500_000) / 1_000_000),
     }
 }
