@@ -61,6 +61,8 @@ def test_a_product_of_any_number_of_trips_and_stages(device, stages, trips):
         ((128, 256, 64), 8),
         ((128, 176, 64), 8),
         ((192, 144, 32), 12),
+        ((192, 208, 32), 12),
+        ((256, 256, 32), 16),
         ((256, 128, 64), 8),
         ((64, 256, 64), 8),
         ((64, 8, 16), 4),
@@ -126,9 +128,10 @@ def paired_blocks(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.c
 
 @pytest.mark.tma
 @pytest.mark.parametrize("cluster", [1, 2, 4])
-def test_a_cluster_shares_one_operand(device, cluster):
-    grid = (cluster * wl.cdiv(700, 64 * cluster) * 4,)
-    compiled = run_gemm(paired_blocks, device, (700, 232, 296), (64, 64, 64), cluster, grid=grid, cluster=cluster)
+@pytest.mark.parametrize("columns", [64, 88])
+def test_a_cluster_shares_one_operand(device, cluster, columns):
+    grid, tile = (cluster * wl.cdiv(700, 64 * cluster) * wl.cdiv(232, columns),), (64, columns, 64)
+    compiled = run_gemm(paired_blocks, device, (700, 232, 296), tile, cluster, grid=grid, cluster=cluster)
     assert ("multicast::cluster" in compiled.asm["ptx"]) == (cluster > 1)
 
 

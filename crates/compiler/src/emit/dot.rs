@@ -11,6 +11,9 @@ use super::Emitter;
 use super::val::Val;
 use crate::analysis::product_of;
 
+/// The registers that ptxas wants for a `wgmma` beside its sums, those of a left operand included.
+const BESIDE_SUMS: u32 = 30;
+
 /// Where each instruction finds its share of an operand: the sum of an offset for its part of the result and one for
 /// its part of K. The unit is a register, or a byte of shared memory.
 struct Walk {
@@ -27,12 +30,13 @@ struct Cover<'l> {
 }
 
 impl<'l> Cover<'l> {
-    fn new(layout: &'l RegisterLayout, product: Product, integer: bool) -> Self {
+    fn new(layout: &'l RegisterLayout, product: Product, integer: bool, widest: u32) -> Self {
         let space = layout.space();
         let (m, n) = (space.shape().len() - 2, space.shape().len() - 1);
         let mut inner = Vec::new();
         if product != Product::Thread {
-            let more = members(product.columns(layout, integer) & layout.register_places() & !space.bit(n, 0));
+            let columns = product.columns(layout, integer) & space.lowest(n, widest);
+            let more = members(columns & layout.register_places() & !space.bit(n, 0));
             inner.extend([space.bit(n, 0), space.bit(m, 3)].into_iter().chain(more.map(|place| 1 << place)));
         }
         let outer = layout.register_places() & !inner.iter().sum::<DigitSet>();
@@ -114,7 +118,11 @@ impl Emitter<'_> {
 
     pub(super) fn wgmma(&mut self, result: Value, a: Value, b: Value, acc: Option<Value>) {
         let (layout, dtype) = (self.layout(result), self.f.dtype(result));
-        let cover = Cover::new(layout, Product::Warpgroup, dtype.is_int());
+        // ptxas refuses an instruction that would not fit the registers that threads start with, whatever they get later.
+        let start =
+            (2048 / self.unit.warps.next_multiple_of(4) / 8 * 8).min(self.unit.options.max_registers.unwrap_or(255));
+        let widest = (2 * start.saturating_sub(BESIDE_SUMS)).max(64);
+        let cover = Cover::new(layout, Product::Warpgroup, dtype.is_int(), widest);
         let n = 2 * cover.within.len() as u32;
         let (left, trans_a): (Vec<Vec<WgmmaA>>, _) = if matches!(self.f.ty(a), Type::Shared(_)) {
             let (all, transposed) = self.descriptors(&cover, Operand::A, a, 64);
@@ -181,7 +189,7 @@ impl Emitter<'_> {
     pub(super) fn dot_in_registers(&mut self, result: Value, [a, b]: [Value; 2], acc: Value, precision: Precision) {
         let (layout, dtype) = (self.layout(result), self.f.dtype(result));
         let product = product_of(self.unit, a, result, precision, self.team.warps);
-        let (cover, mut sums) = (Cover::new(layout, product, dtype.is_int()), self.registers(acc).to_vec());
+        let (cover, mut sums) = (Cover::new(layout, product, dtype.is_int(), 8), self.registers(acc).to_vec());
         if product == Product::Thread {
             let [(left, a), (right, b)] = [(Operand::A, a), (Operand::B, b)].map(|(operand, value)| {
                 let (layout, from) = (self.layout(value), self.f.dtype(value));

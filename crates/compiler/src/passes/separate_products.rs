@@ -4,7 +4,7 @@
 //! while it still adds up the first, and spills if it has no room for both.
 
 use rustc_hash::FxHashSet;
-use warploom_ir::{Block, Inst, Machine, Op, Value};
+use warploom_ir::{BinaryOp, Block, Inst, Machine, Op, Value};
 
 use crate::analysis::use_counts;
 use crate::error::Result;
@@ -30,6 +30,10 @@ fn visit(block: &mut Block, uses: &[u32]) {
             Op::Machine(Machine::Receive { .. }) => summed = false,
             Op::Fma { a, b, c } => {
                 let carried = block.args.contains(&c) && block.yields.contains(&inst.results[0]);
+                summed |= carried && (products.contains(&a) || products.contains(&b));
+            }
+            Op::Binary { op: BinaryOp::AddExact, a, b } => {
+                let carried = [a, b].iter().any(|sum| block.args.contains(sum));
                 summed |= carried && (products.contains(&a) || products.contains(&b));
             }
             _ => {}
