@@ -10,7 +10,7 @@ import toolkit
 import warploom as wl
 import warploom.language as tl
 from warploom.ops import _matmul_config as configs
-from warploom.ops._matmul_kernels import gemm
+from warploom.ops._matmul_kernels import gemm, skinny
 from warploom.ops._matmul_launch import multiply
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
@@ -153,7 +153,7 @@ def test_an_epilogue_with_two_results_and_two_whole_tiles(whole, tile, lean_kern
 def families(device, problem):
     """One candidate for each way of arranging warps, clusters and parts of K: the one with the largest tile."""
     found = sorted(configs.candidates(problem, configs.card_of(torch.device(device))), key=lambda c: c.bm * c.bn)
-    return list({(c.warps, c.teams, c.cm, c.cn): c for c in found}.values())
+    return list({(c.warps, c.teams, c.cm, c.cn): c for c in found if not c.skinny}.values())
 
 
 def test_every_arrangement_gives_the_same_product(device, whole):
@@ -166,11 +166,32 @@ def test_every_arrangement_gives_the_same_product(device, whole):
 
 
 @pytest.mark.parametrize("n", [40, 41])
-def test_the_first_row_of_tiles_overlaps_the_second_and_stores_only_its_own(whole, n):
+def test_the_last_row_of_tiles_overlaps_the_one_before(whole, n):
     a, b = whole(2, 150, 32), whole(2, 32, n)
     config = configs.Config(64, 64, 64, 2, 4, 1, 1, 1, 8, 1)
     got = multiply(a, b, None, None, None, None, a.dtype, False, chooser=lambda *_: config)
     assert_equal(got, a.double() @ b.double())
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("bn", "strips", "late", "k"), [(256, 4, 4, 520), (192, 3, 2, 256), (256, 4, 4, 448)])
+def test_strips_wait_for_the_next_tile_if_it_has_the_steps(whole, bn, strips, late, k, lean_kernels):
+    a, b, bias = whole(3, 400, k), whole(520, k).T, whole(520)
+    config = configs.Config(128, bn, 64, 3, 8, 1, 2, 1, 8, 1, strips, late)
+    got = multiply(a, b, bias, None, None, None, a.dtype, False, chooser=lambda *_: config)
+    assert_equal(got, a.double() @ b.double() + bias)
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize(("m", "splits", "order"), [(1, 1, "nt"), (13, 3, "nn"), (100, 2, "nt")])
+def test_the_skinny_kernel_sums_its_parts_across_a_cluster(whole, m, splits, order, lean_kernels):
+    a, b, bias = whole(2, m, 520), whole(136, 520).T if order == "nt" else whole(520, 136), whole(m, 136)
+
+    def chooser(problem, card):
+        return next(c for c in configs.candidates(problem, card) if c.skinny and c.splits == splits)
+
+    got = multiply(a, b, bias, "relu", None, None, a.dtype, False, chooser=chooser)
+    assert_equal(got, (a.double() @ b.double() + bias).relu())
 
 
 H100 = configs.Card(True, 132, 227 * 1024)
@@ -203,12 +224,14 @@ def test_the_kernels_of_large_products_neither_spill_nor_serialize(
 
     compiled = []
 
-    def compile_only(*args, grid, warmup, run=gemm.run, **options):
-        compiled.append(run(*args, grid=grid, warmup=True, **options))
+    for kernel in gemm, skinny:
 
-    monkeypatch.setitem(vars(gemm), "run", compile_only)
-    a, bias = whole(256, 256, dtype=dtype), whole(256) if activation else None
-    shapes = {None: (), "rows": ((256, 1), (1, 256)), "blocks": ((256, 2), (2, 2))}[scales]
+        def compile_only(*args, grid, warmup, run=kernel.run, **options):
+            compiled.append(run(*args, grid=grid, warmup=True, **options))
+
+        monkeypatch.setitem(vars(kernel), "run", compile_only)
+    a, bias = whole(256, 2048, dtype=dtype), whole(256) if activation else None
+    shapes = {None: (), "rows": ((256, 1), (1, 256)), "blocks": ((256, 16), (16, 2))}[scales]
     scale_a, scale_b = [whole(*shape, dtype=torch.float32) for shape in shapes] or (None, None)
     multiply(a, a.T, bias, activation, scale_a, scale_b, torch.bfloat16, False, chooser=as_if_large)
     (assembly,) = map(toolkit.assemble, compiled)

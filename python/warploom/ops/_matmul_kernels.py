@@ -13,82 +13,137 @@ SCALE_BLOCK = 128
 LOG2_E = 1.4426950408889634
 
 
-@wl.jit(do_not_specialize=["M", "K", "overlap"], do_not_specialize_on_alignment=["splits"])
+@wl.jit(do_not_specialize=["M", "K"], do_not_specialize_on_alignment=["splits"])
 def gemm(
-    a, b, outputs, M, N, K, overlap, splits, block_scales, finish, fetched,
+    a, b, outputs, M, N, K, splits, block_scales, finish, fetched,
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
     TEAMS: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr,
-    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr, PIECES: tl.constexpr,
+    A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr,
+    STRIPS: tl.constexpr, LATE: tl.constexpr,
 ):  # fmt: skip
     """c[z] = finish(a[z] @ b[z]), with one program for each BM x BN tile, batch and part of K.
 
-    `a` and `b` are descriptors of three axes, of one batch or of all. `outputs` has a pair `c, c_top` for each result
-    of the epilogue. `c` is a descriptor, or a view if its rows are not aligned; it has `splits` matrices for each
-    batch. `fetched` are descriptors of the epilogue's arguments that are as large as `c`, which load ahead of it.
+    `a` and `b` are descriptors of three axes, of one batch or of all. `outputs` has a `c` for each result of the
+    epilogue: a descriptor, or a view if its rows are not aligned, with `splits` matrices for each batch. `fetched` are
+    descriptors of the epilogue's arguments that are as large as `c`, which load ahead of it.
 
     A cluster covers CM x CN tiles. TEAMS groups of WARPS warps take tiles in turn, so that one multiplies while another
-    finishes. A tile is finished in PIECES strips of columns, so an epilogue needs registers for only one of them.
-
-    TMA fills a missing row far more slowly than it loads one. So the first row of tiles shares `overlap` rows with the
-    second, which makes the last end at M, and stores through `c_top`, which is `c` cut off where the second begins.
+    finishes. A tile is finished in STRIPS of columns. The last LATE of them wait in registers, and are stored during
+    the next tile's first 2 * LATE steps, since all blocks storing at once would leave the tensor cores idle.
     """
     work, operands = wl.pipe(stages=2), wl.pipe(stages=STAGES)
     if len(fetched) > 0:
         extras = wl.pipe(stages=1)
     steps = tl.cdiv(K, BK)
+    WIDTH: tl.constexpr = BN // STRIPS
+    # Where each product is added to the sums afterwards, it needs registers of its own; so it covers only a block.
+    BLOCKS: tl.constexpr = max(BN // SCALE_BLOCK, 1) if PROMOTE or block_scales is not None else 1
 
     with wl.role("load", warps=1 if tl.target_info.cuda_capability_geq(9) else 4):
         team = 0
         for pid in wl.programs():
             layer, m, n = _place(pid, M, N, BM, BN, CM, CN, GROUP)
-            m = max(m - overlap, 0)
+            # TMA fills a missing row far more slowly than it loads one, so the last tile repeats rows of its neighbour.
+            m = m if A_TRANSPOSED else min(m, max(M - BM, 0))
             z, part = layer // splits, layer % splits
             first, last = part * steps // splits, (part + 1) * steps // splits
             _follow_previous_kernel()
-            work.push(layer, m, n, first, last, to=team if TEAMS > 1 else None)
-            za, zb = min(z, a.shape[0] - 1), min(z, b.shape[0] - 1)
-            for k in range(first * BK, last * BK, BK):
-                x = a.load([za, k, m] if A_TRANSPOSED else [za, min(m, max(M - BM, 0)), k])
-                y = b.load([zb, n, k] if B_TRANSPOSED else [zb, k, n])
+            work.push(layer, m, n, last - first, to=team if TEAMS > 1 else None)
+            for step in range(first, last):
+                x, y = _load(a, z, m, step * BK, A_TRANSPOSED), _load(b, z, n, step * BK, not B_TRANSPOSED)
                 # Tiles side by side need the same rows of A, and tiles above each other the same columns of B.
-                x, y = wl.multicast(x) if CN > 1 else x, wl.multicast(y) if CM > 1 else y
-                operands.push(x, y, to=team if TEAMS > 1 else None)
+                item = wl.multicast(x) if CN > 1 else x, wl.multicast(y) if CM > 1 else y
+                if block_scales is not None:
+                    rows, columns = m + tl.arange(0, BM)[:, None], n + tl.arange(0, BLOCKS)[None, :] * SCALE_BLOCK
+                    item += _scales_at(block_scales, z, rows, columns, step, M, N, steps)
+                operands.push(*item, to=team if TEAMS > 1 else None)
             if len(fetched) > 0:
                 extras.push(*[x.load([layer, m, n]) for x in fetched], to=team if TEAMS > 1 else None)
             team = (team + 1) % TEAMS
 
     with wl.role("math", warps=WARPS, copies=TEAMS):
-        for layer, m, n, first, last in work:
-            rows = m + tl.arange(0, BM)[:, None]
-            acc = tl.zeros((BM, BN), tl.float32)
-            if block_scales is not None:
-                a_scale, b_scale = _scales_at(block_scales, layer // splits, rows, n, first, M, N, steps)
+        held, corner = [tl.zeros((1, BM, WIDTH), outputs[0].dtype) for _ in range(LATE)], (-1, 0, 0)
+        for layer, m, n, count in work:
+            sums = (tl.zeros((BM, BN // BLOCKS), tl.float32),) * BLOCKS
             with wl.turn():
-                for step in range(first, last):
-                    x, y = operands.pop()
-                    x = x.reshape(BK, BM).T if A_TRANSPOSED else x.reshape(BM, BK)
-                    y = y.reshape(BN, BK).T if B_TRANSPOSED else y.reshape(BK, BN)
-                    if block_scales is not None:
-                        # The next step's scales load while this one multiplies.
-                        scale = a_scale * b_scale
-                        a_scale, b_scale = _scales_at(block_scales, layer // splits, rows, n, step + 1, M, N, steps)
-                        acc += tl.dot(x, y) * scale
-                    else:
-                        acc = tl.dot(x, y, acc, "tf32", max_num_imprecise_acc=SCALE_BLOCK if PROMOTE else None)
+                for step in tl.static_range(2 * LATE):
+                    sums = _multiply(operands.pop(), sums, A_TRANSPOSED, B_TRANSPOSED, PROMOTE)
+                    if step % 2 == 0 and corner[0] >= 0:
+                        _store_held(outputs[0], held, corner, step // 2)
+                for _ in range(2 * LATE, count):
+                    sums = _multiply(operands.pop(), sums, A_TRANSPOSED, B_TRANSPOSED, PROMOTE)
             tiles = _several(extras.pop()) if len(fetched) > 0 else ()
-            for i in tl.static_range(PIECES):
-                left, x = n + i * (BN // PIECES), wl.part(acc, i, PIECES, 1)
-                columns, parts = left + tl.arange(0, BN // PIECES)[None, :], [wl.part(t, i, PIECES, 2) for t in tiles]
+            held, corner = (), (layer, m, n + BN - LATE * WIDTH)
+            for i in tl.static_range(STRIPS):
+                x = wl.part(sums[i * BLOCKS // STRIPS], i % (STRIPS // BLOCKS), STRIPS // BLOCKS, 1)
+                rows, columns = m + tl.arange(0, BM)[:, None], n + i * WIDTH + tl.arange(0, WIDTH)[None, :]
+                parts = [wl.part(tile, i, STRIPS, 2) for tile in tiles]
                 results = (x,) if finish is None else _finish(x, finish, parts, layer, rows, columns, M, N)
-                for j in tl.static_range(len(outputs)):
-                    c, c_top = outputs[j]
-                    if isinstance(c, tl.tuple):
-                        bottom = min(BM - overlap, M) if m == 0 else M
-                        tl.store(_address(c, layer, rows, columns), results[j], mask=(rows < bottom) & (columns < N))
-                    elif m == 0:
-                        c_top.store([layer, m, left], results[j].to(c.dtype)[None])
-                    else:
-                        c.store([layer, m, left], results[j].to(c.dtype)[None])
+                if i < STRIPS - LATE:
+                    _store(outputs, results, (layer, m, n + i * WIDTH), rows, columns, M, N)
+                else:
+                    held += (results[0].to(outputs[0].dtype)[None],)
+        if corner[0] >= 0:
+            for i in tl.static_range(LATE):
+                _store_held(outputs[0], held, corner, i)
+
+
+@wl.jit(do_not_specialize=["M", "K"])
+def skinny(
+    a, b, outputs, M, N, K, finish,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, SPLITS: tl.constexpr,
+    B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr,
+):  # fmt: skip
+    """As `gemm`, for so few rows that reading B is all the work. A cluster of SPLITS blocks shares each tile's K.
+
+    It computes the transpose, since `wgmma` wants 64 rows but takes as few as 8 columns.
+    """
+    z, m, n = _place(tl.program_id(0) // SPLITS, M, N, BM, BN, 1, 1, 8)
+    part, steps = tl.program_id(0) % SPLITS, tl.cdiv(K, BK)
+    sums = (tl.zeros((BN, BM), tl.float32),)
+    _follow_previous_kernel()
+    for step in tl.range(part * steps // SPLITS, (part + 1) * steps // SPLITS, num_stages=STAGES):
+        item = _load(b, z, n, step * BK, not B_TRANSPOSED), _load(a, z, m, step * BK, False)
+        sums = _multiply(item, sums, not B_TRANSPOSED, True, PROMOTE)
+    x = tl.sum(wl.all_gather(sums[0]), 0) if SPLITS > 1 else sums[0]
+    if part == 0:
+        rows, columns = m + tl.arange(0, BM)[None, :], n + tl.arange(0, BN)[:, None]
+        _store(outputs, _finish(x, finish, (), z, rows, columns, M, N), (z, m, n), rows, columns, M, N)
+
+
+@wl.jit
+def _load(operand, z, line, k, K_FIRST: tl.constexpr):
+    z = min(z, operand.shape[0] - 1)
+    return operand.load([z, k, line] if K_FIRST else [z, line, k])
+
+
+@wl.jit
+def _multiply(item, sums, A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr):
+    """One step along K. The item is a tile of each operand, and perhaps their scales."""
+    x, y = [tile.reshape(tile.shape[1:]) for tile in item[:2]]
+    x, y = x.T if A_TRANSPOSED else x, y.T if B_TRANSPOSED else y
+    new = ()
+    for i in tl.static_range(len(sums)):
+        block = wl.part(y, i, len(sums), 1)
+        if len(item) > 2:
+            new += (sums[i] + tl.dot(x, block) * (item[2] * wl.part(item[3], i, len(sums), 1)),)
+        else:
+            new += (tl.dot(x, block, sums[i], "tf32", max_num_imprecise_acc=SCALE_BLOCK if PROMOTE else None),)
+    return new
+
+
+@wl.jit
+def _store(outputs, results, corner, rows, columns, M, N):
+    for i in tl.static_range(len(outputs)):
+        if isinstance(outputs[i], tl.tuple):
+            tl.store(_address(outputs[i], corner[0], rows, columns), results[i], mask=(rows < M) & (columns < N))
+        else:
+            outputs[i].store(corner, results[i].to(outputs[i].dtype)[None])
+
+
+@wl.jit
+def _store_held(c, held, corner, I: tl.constexpr):
+    c.store([corner[0], corner[1], corner[2] + I * held[I].shape[2]], held[I])
 
 
 @wl.jit
@@ -120,9 +175,7 @@ def combine(partials, outputs, M, N, splits, finish, BN: tl.constexpr, UNROLL: t
         for i in tl.static_range(UNROLL):
             pointers = _address(partials, z * splits + first + i, row, columns)
             acc += tl.load(pointers, mask=(columns < N) & (first + i < splits))
-    results = _finish(acc, finish, (), z, row, columns, M, N)
-    for i in tl.static_range(len(outputs)):
-        tl.store(_address(outputs[i], z, row, columns), results[i], mask=columns < N)
+    _store(outputs, _finish(acc, finish, (), z, row, columns, M, N), (z, row, n), row, columns, M, N)
 
 
 @wl.jit

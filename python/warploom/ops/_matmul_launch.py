@@ -19,8 +19,6 @@ ACTIVATIONS = {"relu": kernels.relu, "gelu": kernels.gelu, "gelu_tanh": kernels.
 ALIGNMENT, LINE_BYTES = 16, 128
 # The types of the epilogue's arguments that may load ahead through shared memory, and how many do.
 HALVES, MAX_FETCHED = (torch.float16, torch.bfloat16), 2
-# The columns that an epilogue takes at a time.
-STRIP = 64
 
 View = tuple[torch.Tensor, int | None, int | None, int | None]
 
@@ -41,7 +39,8 @@ def multiply(
 ) -> torch.Tensor:
     """`a` and `b` have two axes or more, and so do their scales.
 
-    `outputs` receive the results of the epilogue, which may return a tuple. They have at most three axes.
+    `outputs` receive the results of the epilogue, which may return a tuple. They have at most three axes, and
+    overlap no input, since some rows are computed twice.
     """
     outputs = outputs or [a.new_empty(result_shape(a, b), dtype=out_dtype)]
     result = outputs[0]
@@ -85,30 +84,31 @@ def multiply(
         _multiply_on_blackwell(a, b, outputs, scales if by_blocks else None, finish, problem, card)
         return result
     config = chooser(problem, card)
+    bm, bn, bk, cm, cn, splits = config.bm, config.bn, config.bk, config.cm, config.cn, config.splits
+    grid = (splits * batches * cdiv(m, cm * bm) * cdiv(n, cn * bn) * cm * cn,)
+    x = _describe(a, bk, bm) if a_transposed else _describe(a, bm, bk)
+    y = _describe(b, bk, bn) if b_by_k else _describe(b, bn, bk)
+    if config.skinny:
+        kernels.skinny[grid](
+            x, y, tuple((x, *x.stride()) for x in outputs), m, n, k, finish, bm, bn, bk, config.stages, splits,
+            not b_by_k, promote, num_warps=config.warps, cluster=splits, launch_pdl=True,
+        )  # fmt: skip
+        return result
 
-    split = config.splits > 1
-    targets = [_padded(c, config.splits * batches, m, n, torch.float32)] if split else outputs
-    bm, bn, bk, cm, cn = config.bm, config.bn, config.bk, config.cm, config.cn
-    overlap = 0 if a_transposed or m < bm else -m % bm
-    strip = STRIP if epilogue is not None and not split and bm >= 64 and bn % STRIP == 0 else bn
-    top = min(m, bm - overlap)
-    stores = tuple(
-        (_describe(x, bm, strip), _describe(x, bm, strip, top)) if _aligned(x) else ((x, *x.stride()), None)
-        for x in targets
-    )
-    fetched = () if split else tuple(_describe(arguments[i], bm, bn) for i in ahead)
+    targets = [_padded(c, splits * batches, m, n, torch.float32)] if splits > 1 else outputs
+    stores = tuple(_describe(x, bm, bn // config.strips) if _aligned(x) else (x, *x.stride()) for x in targets)
+    holds = len(targets) == 1 and _aligned(targets[0]) and cdiv(k, bk) // splits >= 2 * config.late
+    fetched = () if splits > 1 else tuple(_describe(arguments[i], bm, bn) for i in ahead)
     if fetched:
         finish = (*finish[:4], tuple(None if i in ahead else x for i, x in enumerate(finish[4])))
-    kernels.gemm[(config.splits * batches * cdiv(m, cm * bm) * cdiv(n, cn * bn) * cm * cn,)](
-        _describe(a, bk, bm) if a_transposed else _describe(a, bm, bk),
-        _describe(b, bk, bn) if b_by_k else _describe(b, bn, bk),
-        stores, m, n, k, overlap, config.splits, scales if by_blocks else None, None if split else finish, fetched,
+    kernels.gemm[grid](
+        x, y, stores, m, n, k, splits, scales if by_blocks else None, None if splits > 1 else finish, fetched,
         bm, bn, bk, config.stages, config.warps, config.teams, cm, cn, config.group,
-        a_transposed, not b_by_k, promote, bn // strip,
+        a_transposed, not b_by_k, promote, config.strips, config.late if holds else 0,
         cluster=cm * cn, launch_pdl=card.hopper,
     )  # fmt: skip
-    if split:
-        _combine(targets[0], outputs, config.splits, finish, card)
+    if splits > 1:
+        _combine(targets[0], outputs, splits, finish, card)
     return result
 
 
@@ -182,7 +182,7 @@ def _padded(like: torch.Tensor, batches: int, height: int, width: int, dtype: to
     return like.new_empty((batches, height, cdiv(width, line) * line), dtype=dtype)[:, :, :width]
 
 
-def _describe(x: torch.Tensor, rows: int, columns: int, height: int | None = None) -> TensorDescriptor:
+def _describe(x: torch.Tensor, rows: int, columns: int) -> TensorDescriptor:
     # PyTorch leaves any number as the stride of an axis of one element.
     batch, row = (stride if extent > 1 else ALIGNMENT for extent, stride in zip(x.shape[:2], x.stride()))
-    return TensorDescriptor(x, (x.shape[0], height or x.shape[1], x.shape[2]), (batch, row, 1), (1, rows, columns))
+    return TensorDescriptor(x, x.shape, (batch, row, 1), (1, rows, columns))
