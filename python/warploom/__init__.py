@@ -87,13 +87,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from warploom import fusion as fusion
     from warploom import ops as ops
 else:
 
     def __getattr__(name: str) -> object:
-        # The library needs PyTorch, which is optional and takes seconds to import.
-        if name == "ops":
-            import warploom.ops
+        # These need PyTorch, which is optional and takes seconds to import.
+        if name in ("fusion", "ops"):
+            import importlib
 
-            return warploom.ops
+            return importlib.import_module(f"warploom.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 //! The native half of `JITFunction`: from `kernel[grid](...)` to the launch of the right variant.
 
+mod rehearsal;
 mod threads;
 
 use std::cell::Cell;
@@ -12,6 +13,7 @@ use warploom::binding::{self, Call, Draft, Launch, Variants};
 use warploom::{Device, Options};
 use warploom_front::Definition;
 
+pub use self::rehearsal::{Pending, rehearse};
 pub use self::threads::Domain;
 use crate::arguments::{Converter, Expected};
 use crate::compiled::CompiledKernel;
@@ -69,7 +71,7 @@ impl Dispatcher {
         grid: &Bound<'py, PyAny>,
         warmup: &Bound<'py, PyAny>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<Py<CompiledKernel>> {
+    ) -> Outcome<Option<Py<CompiledKernel>>> {
         dispatch(this, (!warmup.is_truthy()?).then_some(grid), args, kwargs)
     }
 
@@ -99,7 +101,7 @@ impl Launcher {
         &self,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
-    ) -> Outcome<Py<CompiledKernel>> {
+    ) -> Outcome<Option<Py<CompiledKernel>>> {
         dispatch(self.kernel.bind(args.py()), Some(self.grid.bind(args.py())), args, kwargs)
     }
 
@@ -132,17 +134,17 @@ impl Dispatcher {
     }
 }
 
-/// Finds or compiles the variant, and launches it if there is a grid.
+/// Finds or compiles the variant, and launches it if there is a grid. A rehearsed launch has no result.
 fn dispatch<'py>(
     kernel: &Bound<'py, Dispatcher>,
     grid: Option<&Bound<'py, PyAny>>,
     args: &Bound<'py, PyTuple>,
     kwargs: Option<&Bound<'py, PyDict>>,
-) -> Outcome<Py<CompiledKernel>> {
+) -> Outcome<Option<Py<CompiledKernel>>> {
     let py = kernel.py();
     let prepared = Dispatcher::prepared(kernel)?;
     if let Some(expected) = &prepared.expected {
-        return threads::dispatch(&prepared, expected, grid, args, kwargs);
+        return threads::dispatch(&prepared, expected, grid, args, kwargs).map(Some);
     }
     let signature = &prepared.signature;
     let mut values = Values::new();
@@ -154,6 +156,9 @@ fn dispatch<'py>(
     }
     let call = &converter.call;
     let device = call.device().map_or_else(|| devices::default(py), Ok)?;
+    if grid.is_some() && rehearsal::is_on() {
+        return rehearsal::note(&prepared, call, &options, device).map(|()| None);
+    }
     let compiled = prepared.variants.get_or_make(
         call.arguments(),
         &options,
@@ -167,7 +172,7 @@ fn dispatch<'py>(
         let launch = || unsafe { launch(py, &compiled.get().inner, call, device, grid) };
         foreign::in_order(py, &converter.loans, device, launch)?;
     }
-    Ok(compiled)
+    Ok(Some(compiled))
 }
 
 #[cold]

@@ -11,6 +11,7 @@ mod dispatch;
 mod dlpack;
 mod failure;
 mod foreign;
+mod fusion;
 mod observe;
 mod outside;
 mod resolve;
@@ -34,6 +35,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(devices::synchronize, module)?)?;
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
+    module.add_class::<dispatch::Pending>()?;
+    module.add_function(wrap_pyfunction!(dispatch::rehearse, module)?)?;
+    module.add_function(wrap_pyfunction!(fusion::plan_fusion, module)?)?;
     observe::register(module)?;
     module.add_function(wrap_pyfunction!(simulate::run_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
