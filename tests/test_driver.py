@@ -33,7 +33,11 @@ def on_gpu(run_python, device, stubbed):
 
 
 def test_an_old_driver(run_python, stubbed):
-    script = 'print(message(lambda: wl.zeros(32, device="cuda")))\nwl.jit(fill)[(1,)](x := wl.zeros(32), 2)\nprint(x.tolist())'
+    script = """
+print(message(lambda: wl.zeros(32, device="cuda")))
+wl.jit(fill)[(1,)](x := wl.zeros(32), 2)
+print(x.tolist())
+"""
     result = run_python(PRELUDE + script, **stubbed, STUB_VERSION="12020")
     reason = "the NVIDIA driver is too old: it supports CUDA 12.2, and 12.4 or later is needed"
     assert result.stdout.startswith(reason) and result.stdout.endswith(f"{[2.0] * 32}\n")
@@ -56,6 +60,20 @@ wl.jit(fill)[(1,)](x := wl.zeros(32, device="cuda"), 1, 2**44)
 print(message(x.tolist))
 """)
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in output and "An earlier kernel faulted" in output
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "statement", ["tl.device_assert(tl.load(x) == 1)", "tl.store((x.to(tl.int64) + 1).to(x.dtype), 1.0)"]
+)
+def test_other_faults_on_the_gpu(on_gpu, statement):
+    output = on_gpu(f"""
+def faulty(x):
+    {statement}
+wl.jit(faulty)[(1,)](x := wl.zeros(32, device="cuda"), debug=True)
+print(message(x.tolist), message(lambda: wl.jit(fill)[(1,)](x, 1)))
+""")
+    assert output.count("An earlier kernel faulted") == 2, output
 
 
 def test_a_forked_process(on_gpu):

@@ -60,24 +60,53 @@ fn failure(call: &'static str, status: CUresult) -> Error {
 }
 
 fn advice(code: u32) -> Option<&'static str> {
-    const NOT_INITIALIZED: u32 = CUresult::CUDA_ERROR_NOT_INITIALIZED as u32;
-    const PTX_VERSION: u32 = CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION as u32;
-    const ILLEGAL_ADDRESS: u32 = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS as u32;
-    const ILLEGAL_INSTRUCTION: u32 = CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION as u32;
-    const LAUNCH_FAILED: u32 = CUresult::CUDA_ERROR_LAUNCH_FAILED as u32;
-    const OUT_OF_MEMORY: u32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32;
-    const DRIVER_MISMATCH: u32 = CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH as u32;
-    const TOO_LARGE: u32 = CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE as u32;
-    match code {
-        OUT_OF_MEMORY => Some("The GPU has no room for the context, the kernel's code or its local memory"),
-        DRIVER_MISMATCH => Some("libcuda and the kernel's module differ in version, as after an update with no reboot"),
-        TOO_LARGE => Some("A cooperative launch needs all its blocks resident at once: make the grid smaller"),
-        NOT_INITIALIZED => Some("CUDA does not survive a fork: if this is a child process, spawn it instead"),
-        PTX_VERSION => Some("The driver is too old for this target: update it"),
-        ILLEGAL_ADDRESS | ILLEGAL_INSTRUCTION..=LAUNCH_FAILED => Some(
-            "An earlier kernel faulted, and this process has lost the GPU. Run it on host tensors, and the \
-                  simulator will name the line",
+    use CUresult::*;
+    const ADVICE: &[(&[CUresult], &str)] = &[
+        (&[CUDA_ERROR_OUT_OF_MEMORY], "The GPU has no room for the context, the kernel's code or its local memory"),
+        (&[CUDA_ERROR_NOT_INITIALIZED], "CUDA does not survive a fork: if this is a child process, spawn it instead"),
+        (&[CUDA_ERROR_DEVICE_UNAVAILABLE], "Another process may have the GPU to itself: see its compute mode"),
+        (&[CUDA_ERROR_UNSUPPORTED_PTX_VERSION], "The driver is too old for this target: update it"),
+        (
+            &[CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE],
+            "libcuda and the kernel's module differ in version, as after an update with no reboot",
         ),
-        _ => None,
-    }
+        (
+            &[CUDA_ERROR_JIT_COMPILER_NOT_FOUND, CUDA_ERROR_JIT_COMPILATION_DISABLED],
+            "Warploom needs the driver's assembler: install libnvidia-ptxjitcompiler, and unset CUDA_DISABLE_PTX_JIT",
+        ),
+        (
+            &[CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE],
+            "A cooperative launch needs all its blocks resident at once: make the grid smaller",
+        ),
+        (
+            &[
+                CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+                CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            ],
+            "While a graph is captured, launch only in its stream, and make, read or free no array of Warploom's own",
+        ),
+        (
+            &[CUDA_ERROR_LAUNCH_TIMEOUT],
+            "A kernel outlasted the display's watchdog, and this process has lost the GPU. If it hangs, run it on host \
+             tensors, and the simulator will say where",
+        ),
+        (
+            &[
+                CUDA_ERROR_ILLEGAL_ADDRESS,
+                CUDA_ERROR_ASSERT,
+                CUDA_ERROR_HARDWARE_STACK_ERROR,
+                CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                CUDA_ERROR_MISALIGNED_ADDRESS,
+                CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                CUDA_ERROR_INVALID_PC,
+                CUDA_ERROR_LAUNCH_FAILED,
+                CUDA_ERROR_TENSOR_MEMORY_LEAK,
+            ],
+            "An earlier kernel faulted, and this process has lost the GPU. Run it on host tensors, and the simulator \
+             will name the line",
+        ),
+    ];
+    // A newer driver has codes that the enum lacks, so a status is only ever compared as a number.
+    ADVICE.iter().find(|(codes, _)| codes.iter().any(|&known| known as u32 == code)).map(|(_, advice)| *advice)
 }
