@@ -29,7 +29,7 @@ class ThreadFunction(JITFunction[T]):
         """For each parameter: whether it is an array, the type of its items or of its vector, and its rank."""
         expected: list[tuple[bool, str | None, int | None]] = []
         for name in self.arg_names:
-            annotation = self.fn.__annotations__.get(name)
+            annotation = self._annotations.get(name)
             if isinstance(annotation, str) and "constexpr" not in annotation:
                 annotation = eval(annotation, self.fn.__globals__)
             if isinstance(annotation, ArrayType):

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyModule, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
+use rustc_hash::FxHashSet;
 
 use crate::dispatch::Dispatcher;
 
@@ -29,12 +30,12 @@ impl Outside {
     pub fn of(kernel: &Bound<'_, PyAny>) -> PyResult<Self> {
         let (py, mut outside) = (kernel.py(), Self::default());
         let mut functions = vec![kernel.clone()];
-        let mut visited = 0;
+        let (mut known, mut visited) = (FxHashSet::from_iter([kernel.as_ptr()]), 0);
         while let Some(function) = functions.get(visited) {
             visited += 1;
             for place in places(function)? {
                 let Some(value) = place.value(py).filter(|value| !value.is_instance_of::<PyModule>()) else { continue };
-                if value.is_instance_of::<Dispatcher>() && !functions.iter().any(|known| known.is(&value)) {
+                if value.is_instance_of::<Dispatcher>() && known.insert(value.as_ptr()) {
                     functions.push(value.clone());
                 }
                 outside.0.push((place, value.unbind()));
@@ -64,11 +65,13 @@ fn places(jit_function: &Bound<'_, PyAny>) -> PyResult<Vec<Place>> {
     let source: String = jit_function.getattr(intern!(py, "_text"))?.extract()?;
     let function = jit_function.getattr(intern!(py, "fn"))?;
     let globals = function.getattr(intern!(py, "__globals__"))?.cast_into::<PyDict>()?;
-    let mut places = Vec::new();
+    let (mut places, words) = (Vec::new(), lone_words(&source));
+    // Python normalizes names, so a word that is not ASCII may stand for any.
+    let respelled = words.iter().any(|word| !word.is_ascii());
     // The code object lists attributes among its names, and a script may well change a global called `dtype` or `T`.
     for name in function.getattr(intern!(py, "__code__"))?.getattr(intern!(py, "co_names"))?.try_iter()? {
         let name = name?.cast_into::<PyString>()?;
-        if globals.contains(&name)? && stands_alone(&source, &name.to_cow()?) {
+        if globals.contains(&name)? && (respelled || words.contains(&*name.to_cow()?)) {
             places.push(Place::Global(globals.clone().unbind(), name.unbind()));
         }
     }
@@ -78,10 +81,8 @@ fn places(jit_function: &Bound<'_, PyAny>) -> PyResult<Vec<Place>> {
     Ok(places)
 }
 
-/// Whether the name occurs other than as an attribute or as part of a longer name.
-fn stands_alone(source: &str, name: &str) -> bool {
-    let in_name = |c: char| c == '_' || c.is_alphanumeric();
-    source.match_indices(name).any(|(at, _)| {
-        !source[..at].ends_with(|c| c == '.' || in_name(c)) && !source[at + name.len()..].starts_with(in_name)
-    })
+/// The words that occur other than as attributes.
+fn lone_words(source: &str) -> FxHashSet<&str> {
+    let paths = source.split(|c: char| !(c == '_' || c == '.' || c.is_ascii_alphanumeric() || !c.is_ascii()));
+    paths.filter_map(|path| path.split('.').next()).collect()
 }

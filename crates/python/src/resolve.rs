@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyModule, PyString, PyTuple, PyWeakrefReference};
 use pyo3::{IntoPyObjectExt, intern};
@@ -162,7 +162,16 @@ fn tuple<'py>(py: Python<'py>, items: &[Constant]) -> PyResult<Bound<'py, PyTupl
 
 /// Runs Python code for the front end, which reports an exception by its text.
 fn ask<T>(question: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T, String> {
-    Python::attach(|py| question(py).map_err(|error| error.to_string()))
+    Python::attach(|py| {
+        question(py).map_err(|error| {
+            let text = error.to_string();
+            if error.is_instance_of::<PyKeyboardInterrupt>(py) {
+                // Ctrl-C is no mistake in the kernel, so it is raised again when Python next runs.
+                _ = py.import("_thread").and_then(|thread| thread.call_method0("interrupt_main"));
+            }
+            text
+        })
+    })
 }
 
 /// The names that a `JITFunction` sees.

@@ -57,7 +57,7 @@ impl Signature {
         let names: Vec<Bound<'_, PyString>> = rules.iter().map(|rule| PyString::intern(py, &rule.name)).collect();
         let opaque = jit_function.getattr("do_not_specialize")?;
         let unaligned = jit_function.getattr("do_not_specialize_on_alignment")?;
-        let annotations = jit_function.getattr("fn")?.getattr("__annotations__")?.cast_into::<PyDict>()?;
+        let annotations = jit_function.getattr("_annotations")?.cast_into::<PyDict>()?;
         for (index, (rule, name)) in rules.iter_mut().zip(&names).enumerate() {
             // The front end read only the annotation's text, which may be an alias.
             if rule.annotation == Annotation::None

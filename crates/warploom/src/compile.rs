@@ -69,7 +69,7 @@ impl Draft {
         // Each variant has its own folder, so that one does not overwrite another.
         let dump = env::var_os("WARPLOOM_DUMP").filter(|folder| !folder.is_empty()).map(|folder| {
             let variant = FxBuildHasher.hash_one((&definition.source().text, arguments, options, target, issuing));
-            PathBuf::from(folder).join(format!("{}-{:08x}", function.name, variant as u32))
+            PathBuf::from(folder).join(format!("{:.60}-{:08x}", function.name, variant as u32))
         });
         let params = arguments.iter().scan(0, |end, argument| {
             let start = *end;
@@ -111,7 +111,7 @@ impl Draft {
             })
         })?;
         if let Some(folder) = &settings.dump {
-            fs::write(folder.join(format!("{name}.ptx")), &code.ptx).map_err(unwritable)?;
+            fs::write(folder.join(format!("{name:.60}.ptx")), &code.ptx).map_err(unwritable)?;
         }
         let wrap = |code, overlapping| CompiledKernel {
             name: name.clone(),

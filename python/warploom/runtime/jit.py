@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
 from warploom._native import CompiledKernel, Dispatcher
-from warploom._source import source_of
+from warploom._source import annotations_of, source_of
 from warploom.runtime.cache import fingerprint
 
 if TYPE_CHECKING:
@@ -83,6 +83,7 @@ class JITFunction(Dispatcher, KernelInterface[T]):
         code = fn.__code__
         self.fn: FunctionType = fn
         self._text, self.src_line = source_of(fn)
+        self._annotations = annotations_of(fn)
         self.src_path = code.co_filename
         self.arg_names = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
         positional = reversed(self.arg_names[: code.co_argcount])
