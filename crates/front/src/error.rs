@@ -57,6 +57,11 @@ impl Mistake {
         self
     }
 
+    /// Adds advice unless there is some, which would be nearer the cause.
+    pub fn or_advise(self, advice: &str) -> Self {
+        if self.diagnostic.advice.is_some() { self } else { self.advise(advice) }
+    }
+
     pub fn note(mut self, span: Span, note: impl Into<String>) -> Self {
         self.diagnostic.notes.push((span, note.into()));
         self

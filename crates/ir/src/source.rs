@@ -1,5 +1,6 @@
 //! The source text of a kernel, and spans into it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A piece of a user's file: the whole of it, or one function.
@@ -41,19 +42,27 @@ pub struct Location<'a> {
 }
 
 /// The files that a function's spans point into.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Sources {
     files: Vec<Arc<SourceFile>>,
+    /// By address, since each helper of a kernel in Python is a file.
+    ids: BTreeMap<usize, FileId>,
+}
+
+/// Leaves out the addresses, because this text goes into the key of a cached kernel.
+impl std::fmt::Debug for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.files.fmt(f)
+    }
 }
 
 impl Sources {
     /// Adds a file, unless it is there already.
     pub fn add(&mut self, file: &Arc<SourceFile>) -> FileId {
-        let index = self.files.iter().position(|known| Arc::ptr_eq(known, file)).unwrap_or_else(|| {
+        *self.ids.entry(Arc::as_ptr(file).addr()).or_insert_with(|| {
             self.files.push(file.clone());
-            self.files.len() - 1
-        });
-        FileId(index as u32)
+            FileId(self.files.len() as u32 - 1)
+        })
     }
 
     pub fn get(&self, id: FileId) -> Option<&SourceFile> {

@@ -36,6 +36,19 @@ impl Definitions {
         }
         view
     }
+
+    /// For each `Alloc` of the block itself, the position of the last instruction that uses it.
+    pub fn last_uses_of_buffers(&self, block: &Block) -> FxHashMap<Value, usize> {
+        let mut last_uses = FxHashMap::default();
+        for (position, inst) in block.insts.iter().enumerate() {
+            if inst.op == Machine::Alloc.into() {
+                last_uses.insert(inst.results[0], position);
+            } else if !last_uses.is_empty() {
+                inst.each_use(&mut |value| _ = last_uses.entry(self.buffer(value)).and_modify(|last| *last = position));
+            }
+        }
+        last_uses
+    }
 }
 
 /// How often each value is used, by [`Value::index`].

@@ -124,7 +124,9 @@ impl Strides {
             LoopKind::Pipe(pipe) => self.set(f, items, self.popped(*pipe)),
             LoopKind::While | LoopKind::Programs => {}
         }
-        let mut facts: Vec<Facts> = self.all(f, inits).iter().map(|init| init.meet(init)).collect();
+        // An inner loop resumes where it left off, since starting afresh would double the work at each level.
+        let resume = |(init, arg): (&Facts, &Value)| init.meet(self.get(*arg).unwrap_or(init));
+        let mut facts: Vec<Facts> = self.all(f, inits).iter().zip(carried).map(resume).collect();
         loop {
             self.set(f, carried, facts.iter().cloned());
             self.block(f, body);

@@ -18,6 +18,8 @@ pub struct Code {
     pub loc: Option<Loc>,
     /// Whether this is thread-level code, where the lanes of a warp may part at a branch.
     pub divergent: bool,
+    /// How many there are so far.
+    pub instructions: u32,
     scopes: Vec<Scope>,
     known: FxHashMap<Pure, Reg>,
     regs: Vec<RegInfo>,
@@ -69,7 +71,7 @@ impl Code {
     pub fn new(mut entry: Entry, target: Target) -> Self {
         let holes = RegClass::ALL.map(|class| entry.new_reg(class));
         let (scopes, known) = (vec![Scope::default()], FxHashMap::default());
-        Self { entry, target, loc: None, divergent: false, scopes, known, regs: Vec::new(), holes }
+        Self { entry, target, loc: None, divergent: false, instructions: 0, scopes, known, regs: Vec::new(), holes }
     }
 
     pub fn finish(mut self) -> Entry {
@@ -129,6 +131,7 @@ impl Code {
             scope.last_loc = self.loc;
         }
         scope.body.push(statement);
+        self.instructions += 1;
     }
 
     pub fn push(&mut self, instr: impl Into<Instr>) {

@@ -50,6 +50,9 @@ use crate::error::{Error, Result};
 use crate::unit::Unit;
 use crate::{Kernel, KernelParam};
 
+/// Large tiles and unrolling multiply, so their own limits do not bound the PTX.
+const MAX_INSTRUCTIONS: u32 = 1 << 20;
+
 pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let f = &*function;
     let mut module = Module::new(unit.options.target.isa(), unit.options.target.name());
@@ -235,6 +238,10 @@ impl<'a> Emitter<'a> {
         for (position, inst) in block.insts.iter().enumerate() {
             self.locate(inst.span);
             self.inst(inst, last && position + 1 == block.insts.len())?;
+            if self.code.instructions > MAX_INSTRUCTIONS {
+                let message = format!("this kernel has more than the limit of {MAX_INSTRUCTIONS} instructions");
+                return Err(Error::mistake(inst.span, message, "use smaller tiles or more warps, and unroll less"));
+            }
         }
         Ok(())
     }

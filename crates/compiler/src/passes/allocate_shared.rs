@@ -136,16 +136,7 @@ struct Allocator<'a> {
 
 impl Allocator<'_> {
     fn block(&mut self, block: &Block, heap: &mut Heap) {
-        let mut last_uses = rustc_hash::FxHashMap::default();
-        for (position, inst) in block.insts.iter().enumerate() {
-            if inst.op == Machine::Alloc.into() {
-                last_uses.insert(inst.results[0], position);
-            } else if !last_uses.is_empty() {
-                inst.each_use(&mut |value| {
-                    _ = last_uses.entry(self.definitions.buffer(value)).and_modify(|last| *last = position)
-                });
-            }
-        }
+        let last_uses = self.definitions.last_uses_of_buffers(block);
         let mut expiring = vec![Vec::new(); block.insts.len()];
         for (position, inst) in block.insts.iter().enumerate() {
             match inst.op {

@@ -7,7 +7,7 @@
 //! A product that accumulates in place on a loop's carried value may stay pending into the next trip. The loop then
 //! carries the spent slot too, and releases it one trip behind.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::tensor::Tensor;
 use warploom_ir::{Block, DType, Inst, Machine, Op, PipeId, Span, Type, Value};
 
@@ -15,6 +15,9 @@ use super::build::Build;
 use crate::analysis::{Definitions, use_counts};
 use crate::error::Result;
 use crate::unit::{Unit, is_control};
+
+/// The most shared memory that pending products alone keep from a new buffer. Unrolled dots would otherwise take it all.
+const LINGERING_BYTES: u32 = 64 * 1024;
 
 pub fn run(unit: &mut Unit) -> Result {
     unit.with_body(|unit, body| {
@@ -139,13 +142,17 @@ impl Awaiter<'_> {
     }
 
     fn block(&mut self, block: &mut Block, mut queue: Queue) -> Queue {
-        let last_uses = self.last_uses(block);
+        let (last_uses, lives) = (self.last_uses(block), self.definitions.last_uses_of_buffers(block));
         let out = &mut Vec::with_capacity(block.insts.len());
-        for (mut inst, spent) in std::mem::take(&mut block.insts).into_iter().zip(last_uses) {
+        for (position, (mut inst, spent)) in std::mem::take(&mut block.insts).into_iter().zip(last_uses).enumerate() {
             let span = inst.span;
             self.await_operands(&inst, &mut queue, out);
             match inst.op {
                 Op::Machine(Machine::Wgmma { a, b, acc }) => self.start(inst.results[0], [a, b], acc, &mut queue),
+                Op::Machine(Machine::Alloc) => {
+                    let is_spent = |buffer: &Value| lives.get(buffer).is_some_and(|&last| last < position);
+                    queue.await_through(self.last_to_linger(&queue, is_spent), span, out);
+                }
                 Op::Machine(Machine::Poll { pipe }) => self.catch_up(pipe, &mut queue, span, out),
                 Op::Machine(Machine::GiveBack { .. }) => queue.await_last(|_| true, span, out),
                 Op::Machine(Machine::Receive { pipe }) => {
@@ -192,6 +199,17 @@ impl Awaiter<'_> {
             }
         });
         queue.await_through(last, inst.span, out);
+    }
+
+    /// The newest product that must finish, for the spent buffers that pending ones read to stay within their limit.
+    fn last_to_linger(&self, queue: &Queue, is_spent: impl Fn(&Value) -> bool) -> Option<usize> {
+        let (mut counted, mut bytes) = (FxHashSet::default(), 0);
+        queue.pending.iter().rposition(|product| {
+            let buffers = product.reads.iter().map(|&view| self.definitions.buffer(view));
+            let fresh = buffers.filter(|buffer| is_spent(buffer) && counted.insert(*buffer));
+            bytes = fresh.map(|buffer| self.unit.views[&buffer].bytes()).fold(bytes, u32::saturating_add);
+            bytes > LINGERING_BYTES
+        })
     }
 
     fn start(&self, result: Value, reads: [Value; 2], acc: Option<Value>, queue: &mut Queue) {

@@ -115,7 +115,15 @@ impl Builder {
     }
 
     pub fn extents(&self, arg: &Arg) -> Fallible<Shape> {
-        self.checked_shape(self.list(arg).iter().map(|extent| self.count(extent)).collect::<Fallible<_>>()?)
+        self.checked_shape(
+            self.list(arg)
+                .iter()
+                .map(|extent| {
+                    self.count(extent)
+                        .map_err(|why| why.or_advise("a tile is never empty; cover a run-time size with a mask"))
+                })
+                .collect::<Fallible<_>>()?,
+        )
     }
 
     /// One of `rank` axes. A negative one counts from the end.

@@ -101,7 +101,8 @@ fn atomic(b: &mut Builder, op: AtomicOp, args: [&Arg; 5], compare: Option<&Arg>)
         AtomicOp::Min | AtomicOp::Max | AtomicOp::Exchange => (dtype.bits() >= 32, "types of 32 bits or more"),
     };
     if !allowed {
-        return Err(Mistake::new(pointer.span, format!("this atomic works on {types}, not on {dtype}")));
+        return Err(Mistake::new(pointer.span, format!("this atomic works on {types}, not on {dtype}"))
+            .advise("keep the values in a tensor of such a type, and convert them afterwards"));
     }
     let (value, mask) = (data(b, ptr, value)?, fitted_mask(b, ptr, mask)?);
     if dtype.is_float() && matches!(op, AtomicOp::Min | AtomicOp::Max) {

@@ -171,7 +171,8 @@ fn require_scalar_code(b: &Builder, function: &Arg, allowed: fn(&Builder, &Inst)
     }
     offender.map_or(Ok(()), |span| {
         Err(Mistake::new(span, "a function that is applied to elements can only compute on scalars")
-            .note(function.span, "it is applied here"))
+            .note(function.span, "it is applied here")
+            .advise("load and make tiles outside it, and pass them in as further operands"))
     })
 }
 

@@ -12,8 +12,14 @@ use crate::eval::{Arg, Builder, PipeUse, Val};
 
 pub static ROOT: &[Native] = &[
     native("role", "name warps copies?", |b, args| {
-        let (name, warps) = (b.text(&args[0])?.to_string(), b.count(&args[1])?);
-        let copies = b.optional(&args[2], Builder::count)?.unwrap_or(1);
+        let name = b.text(&args[0])?.to_string();
+        let warps = b
+            .count(&args[1])
+            .map_err(|why| why.or_advise("give a role that loads 1 warp, and one with dots 4 or 8"))?;
+        let copies = b
+            .optional(&args[2], Builder::count)
+            .map_err(|why| why.or_advise("to leave a role out, put it under an `if`"))?
+            .unwrap_or(1);
         Ok(Val::Role(Rc::new(Role { name, warps, copies, span: b.span })))
     }),
     native("pipe", "stages of?", pipe),
@@ -103,7 +109,7 @@ fn part(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     let axis = b.axis(if axis.val.is_none() { &first } else { axis }, extents.len())?;
     if !extents[axis].is_multiple_of(count) {
         let message = format!("axis {axis} of {} does not divide into {count} equal parts", b.tile(x));
-        return Err(Mistake::new(parts.span, message));
+        return Err(Mistake::new(parts.span, message).advise("choose a count that divides the extent"));
     }
     let position = u32::try_from(b.int(index)?).ok().filter(|&position| position < count);
     let position = position.ok_or_else(|| b.expected(index, &format!("an index from 0 to {}", count - 1)))?;

@@ -41,7 +41,8 @@ fn make_descriptor(b: &mut Builder, args: &[Arg]) -> Fallible<Val> {
     let shape = per_axis(b, shape, block.len(), DType::I32)?;
     let stride_values = per_axis(b, strides, block.len(), DType::I64)?;
     if stride_values.last().is_some_and(|&last| b.splat_bits(last) != Some(1)) {
-        return Err(Mistake::new(strides.span, "a descriptor's last stride must be the constant 1"));
+        return Err(Mistake::new(strides.span, "a descriptor's last stride must be the constant 1")
+            .advise("describe the tensor with its contiguous axis last, and transpose the tiles"));
     }
     let unaligned = |&stride: &Value| {
         b.splat_bits(stride).is_some_and(|stride| !stride.is_multiple_of((16 / dtype.bytes()).into()))

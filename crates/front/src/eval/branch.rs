@@ -1,5 +1,7 @@
 //! Run-time branches: both sides are built, and what differs between them becomes the results of an `Op::If`.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use warploom_ir::{Block, DType, Inst, Op, Shape, Span, Tile, UnaryOp, Value};
 
 use super::frame::{Hidden, Local, Scope};
@@ -62,11 +64,11 @@ impl Builder {
         then: impl FnOnce(&mut Self) -> Fallible<Flow>,
         otherwise: impl FnOnce(&mut Self) -> Fallible<Flow>,
     ) -> Fallible<Flow> {
-        let before = self.frame.locals.clone();
+        let mark = self.frame.locals.mark();
         let (then, then_flow) = self.nested(then)?;
-        let then_locals = std::mem::replace(&mut self.frame.locals, before.clone());
+        let (then_locals, mark) = (self.frame.locals.rewind(mark), self.frame.locals.mark());
         let (otherwise, other_flow) = self.nested(otherwise)?;
-        let other_locals = std::mem::replace(&mut self.frame.locals, before);
+        let sides = [then_locals, self.frame.locals.rewind(mark)];
         let mut merge = Merge::new(cond, [then, otherwise], self.span);
 
         let flows = [then_flow, other_flow];
@@ -74,15 +76,17 @@ impl Builder {
             flows.each_ref().map(|flow| !matches!(flow, Flow::Returned { when: None, .. }));
         // A side that has left its loop's trip needs none of the variables that the other one sets.
         let [skip, result] = [Hidden::Skip, Hidden::Result].map(|variable| self.frame.hidden(variable));
-        let left = [&then_locals, &other_locals].map(|locals| locals[skip].value() == Some(&Val::of(true)));
+        let skips = sides.each_ref().map(|side| side.get(&skip).unwrap_or(&self.frame.locals[skip]));
+        let left = skips.map(|skip| skip.value() == Some(&Val::of(true)));
         let mut changed = Vec::new();
-        for (name, (a, b)) in then_locals.iter().zip(&other_locals).enumerate() {
-            let old = self.frame.locals[name].value();
+        for &name in sides.iter().flat_map(BTreeMap::keys).collect::<BTreeSet<_>>() {
+            let before = self.frame.locals[name].clone();
+            let ([a, b], old) = (sides.each_ref().map(|side| side.get(&name).unwrap_or(&before)), before.value());
             let (a, b) = (then_goes_on.then_some(a), other_goes_on.then_some(b));
             if [a, b].into_iter().flatten().all(|local| local.value() == old) {
                 let hint = [a, b].into_iter().flatten().find(|local| matches!(local, Local::Gone(..)));
-                if let (Some(gone), Local::Unset) = (hint, &self.frame.locals[name]) {
-                    self.frame.locals[name] = gone.clone();
+                if let (Some(gone), Local::Unset) = (hint, &before) {
+                    self.frame.locals.set(name, gone.clone());
                 }
                 continue;
             }
@@ -103,14 +107,15 @@ impl Builder {
                 }
                 (Some(Some(only)), None) => changed.push((name, self.merge_one(&mut merge, 0, only))),
                 (None, Some(Some(only))) => changed.push((name, self.merge_one(&mut merge, 1, only))),
-                _ => self.frame.locals[name] = Local::Gone(Scope::Branch, merge.span),
+                _ => self.frame.locals.set(name, Local::Gone(Scope::Branch, merge.span)),
             }
         }
         let returned = self.merge_returns(&mut merge, &flows)?;
 
         self.finish(merge)?;
         for (name, merged) in changed {
-            self.frame.locals[name] = Local::Bound(self.rebuild(&merged.template, &mut &merged.leaves[..])?);
+            let value = self.rebuild(&merged.template, &mut &merged.leaves[..])?;
+            self.frame.locals.set(name, Local::Bound(value));
         }
         let Some((merged, when, span)) = returned else { return Ok(Flow::Next) };
         Ok(Flow::Returned { value: self.rebuild(&merged.template, &mut &merged.leaves[..])?, when, span })

@@ -143,7 +143,7 @@ impl Builder {
             (None, None) => Ok(Val::NONE),
         });
         let values: Vec<Val> = values.collect::<Fallible<_>>()?;
-        self.frame.locals.iter_mut().zip(values).for_each(|(local, value)| *local = Local::Bound(value));
+        values.into_iter().enumerate().for_each(|(name, value)| self.frame.locals.set(name, Local::Bound(value)));
         Ok(match self.run(&callee.syntax.body)? {
             Flow::Returned { value, .. } => value,
             Flow::Next => Val::NONE,

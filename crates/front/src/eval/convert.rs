@@ -105,7 +105,8 @@ impl Builder {
         let from = self.function.elem(x);
         let (from_bits, to_bits) = (from.repr().bits(), to.repr().bits());
         if from_bits != to_bits {
-            return Err(self.error(format!("cannot bitcast {from}, of {from_bits} bits, to {to}, of {to_bits}")));
+            let mistake = self.error(format!("cannot bitcast {from}, of {from_bits} bits, to {to}, of {to_bits}"));
+            return Err(mistake.advise("bitcast to an integer of the same width, and then convert or shift that"));
         }
         let tile = Tile::new(to, self.function.shape(x));
         Ok(match self.splat_bits(x) {

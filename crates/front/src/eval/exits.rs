@@ -19,7 +19,7 @@ impl Builder {
     fn set(&mut self, variables: &[Hidden], value: &Val) {
         for &variable in variables {
             let name = self.frame.hidden(variable);
-            self.frame.locals[name] = Local::Bound(value.clone());
+            self.frame.locals.set(name, Local::Bound(value.clone()));
         }
     }
 
@@ -87,7 +87,7 @@ impl Builder {
             return Ok(Flow::Next);
         }
         let (value, first) = (self.hidden(Hidden::Result), self.frame.hidden(Hidden::Skip));
-        self.frame.locals[first..].fill(Local::Unset);
+        self.frame.locals.names().skip(first).for_each(|name| self.frame.locals.set(name, Local::Unset));
         let when = if let Val::Tile(when) = returned { Some(when) } else { None };
         Ok(value.map_or(Flow::Next, |value| Flow::Returned { value, when, span }))
     }

@@ -191,7 +191,7 @@ impl Builder {
             }
             items.push(self.eval(&comprehension.item)?);
         }
-        shadowed.into_iter().for_each(|(name, local)| self.frame.locals[name] = local);
+        shadowed.into_iter().for_each(|(name, local)| self.frame.locals.set(name, local));
         self.tuple(items)
     }
 

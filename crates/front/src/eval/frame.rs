@@ -1,7 +1,9 @@
 //! The variables of one call of a function, and how a name is looked up.
 
+use rustc_hash::FxHashMap;
 use warploom_ir::{DType, FileId, Span, Tile, Value};
 
+use super::locals::Locals;
 use super::{Builder, Val};
 use crate::error::Fallible;
 use crate::syntax::{Extent, Name};
@@ -13,9 +15,9 @@ pub struct Frame {
     /// Whether the function is written in the thread level's language.
     pub threads: bool,
     /// One for each of the function's names, then the [`Hidden`] ones.
-    pub locals: Vec<Local>,
+    pub locals: Locals,
     /// The outside names that have been resolved, since asking the host is slow.
-    outside: Vec<(Name, Val)>,
+    outside: FxHashMap<Name, Val>,
     file: FileId,
     call: Span,
 }
@@ -60,12 +62,12 @@ impl Local {
 
 impl Frame {
     pub fn new(definition: &Definition, file: FileId, call: Span) -> Self {
-        let locals = vec![Local::Unset; definition.syntax.names.len() + Hidden::Result as usize + 1];
+        let locals = Locals::new(definition.syntax.names.len() + Hidden::Result as usize + 1);
         Self {
             definition: definition.clone(),
             threads: definition.is_thread_level(),
             locals,
-            outside: Vec::new(),
+            outside: FxHashMap::default(),
             file,
             call,
         }
@@ -94,8 +96,11 @@ impl Builder {
     /// run-time branch or loop that would make them differ from one path to another, for no gain.
     pub fn rebind(&mut self, old: Value, new: Value) {
         if self.context.blocks == 0 || self.insts.iter().rev().any(|inst| inst.results.contains(&old)) {
-            let holders = self.frame.locals.iter_mut().filter(|local| local.value() == Some(&Val::Tile(old)));
-            holders.for_each(|local| *local = Local::Bound(new.into()));
+            for name in self.frame.locals.names() {
+                if matches!(self.frame.locals[name], Local::Bound(Val::Tile(held)) if held == old) {
+                    self.frame.locals.set(name, Local::Bound(new.into()));
+                }
+            }
         }
     }
 
@@ -118,7 +123,7 @@ impl Builder {
 
     fn outside(&mut self, name: Name) -> Fallible<Val> {
         let frame = &self.frame;
-        if let Some((_, value)) = frame.outside.iter().find(|(known, _)| *known == name) {
+        if let Some(value) = frame.outside.get(&name) {
             return Ok(value.clone());
         }
         let (text, resolver) = (frame.text(name), &frame.definition.resolver);
@@ -136,7 +141,7 @@ impl Builder {
             return Err(mistake.suggest(text, visible.map(str::to_owned).chain(resolver.names())));
         };
         let value = Val::from(constant);
-        self.frame.outside.push((name, value.clone()));
+        self.frame.outside.insert(name, value.clone());
         Ok(value)
     }
 }

@@ -58,10 +58,10 @@ impl Builder {
             self.repeat(kind, &Trip { items: Some((target, items)), index, body, test: None })?;
             return Ok(Flow::Next);
         }
-        target.each_target(&mut |name| self.frame.locals[name] = Local::Unset);
+        target.each_target(&mut |name| self.frame.locals.set(name, Local::Unset));
         self.repeat(kind, &Trip { items: Some((target, items)), index, body, test: None })?;
         let after = index.map_or(Local::Gone(Scope::Loop, span), Local::Spent);
-        target.each_target(&mut |name| self.frame.locals[name] = after.clone());
+        target.each_target(&mut |name| self.frame.locals.set(name, after.clone()));
         Ok(Flow::Next)
     }
 
@@ -137,7 +137,6 @@ impl Builder {
 
     fn repeat(&mut self, kind: LoopKind, trip: &Trip<'_>) -> Fallible<()> {
         let span = self.span;
-        let mut before = self.frame.locals.clone();
         let mut assigned = trip.body.assigned.clone();
         let result = self.frame.hidden(Hidden::Result);
         if self.frame.threads {
@@ -149,22 +148,26 @@ impl Builder {
         let (carried, mut block, stop, after) = loop {
             let assigned = assigned.iter();
             let carried: Vec<(Name, Val)> =
-                assigned.filter_map(|&name| Some((name, before[name].value()?.clone()))).collect();
+                assigned.filter_map(|&name| Some((name, self.frame.locals[name].value()?.clone()))).collect();
+            let mark = self.frame.locals.mark();
             let (block, stop) = self.trip(trip, &carried)?;
-            let after = std::mem::replace(&mut self.frame.locals, before.clone());
+            let after = self.frame.locals.rewind(mark);
             // A constant that the body changes, such as an argument that equals 1, must start as a run-time value.
             let mut again = false;
             for (name, start) in &carried {
-                if after[*name].value().is_some_and(|end| !self.same_type(start, end)) {
+                if after[name].value().is_some_and(|end| !self.same_type(start, end)) {
                     let decayed = self.decay(start.clone())?;
                     again |= decayed != *start;
-                    before[*name] = Local::Bound(decayed);
+                    self.frame.locals.set(*name, Local::Bound(decayed));
                 }
             }
-            if let (None, Some(returned)) = (before[result].value(), after[result].value()) {
-                (before[result], again) = (Local::Bound(self.blank(returned)?), true);
+            if let (None, Some(returned)) =
+                (self.frame.locals[result].value(), after.get(&result).and_then(Local::value))
+            {
+                let blank = self.blank(returned)?;
+                self.frame.locals.set(result, Local::Bound(blank));
+                again = true;
             }
-            self.frame.locals.clone_from(&before);
             if !again {
                 break (carried, block, stop, after);
             }
@@ -173,7 +176,7 @@ impl Builder {
         let mut inits = Vec::from_iter(trip.test.map(|(_, first)| first));
         for (name, start) in &carried {
             inits.extend(start.leaves());
-            match after[*name].value() {
+            match after[name].value() {
                 Some(end) => block.yields.extend(self.carried_on(*name, start, end, span)?.leaves()),
                 None => block.yields.extend(start.leaves()),
             }
@@ -184,12 +187,12 @@ impl Builder {
         let mut finals = &finals[own..];
         for (name, start) in &carried {
             let end = self.rebuild(start, &mut finals)?;
-            self.frame.locals[*name] =
-                if after[*name].value().is_some() { Local::Bound(end) } else { after[*name].clone() };
+            let local = if after[name].value().is_some() { Local::Bound(end) } else { after[name].clone() };
+            self.frame.locals.set(*name, local);
         }
-        for (local, inside) in self.frame.locals.iter_mut().zip(after) {
-            if matches!(local, Local::Unset) && !matches!(inside, Local::Unset) {
-                *local = Local::Gone(Scope::Loop, span);
+        for (name, inside) in after {
+            if matches!(self.frame.locals[name], Local::Unset) && !matches!(inside, Local::Unset) {
+                self.frame.locals.set(name, Local::Gone(Scope::Loop, span));
             }
         }
         Ok(())
@@ -208,7 +211,8 @@ impl Builder {
             for (name, start) in carried {
                 let leaves = start.leaves().into_iter().map(|leaf| this.function.new_value(this.tile(leaf).clone()));
                 let leaves: Vec<Value> = leaves.collect();
-                this.frame.locals[*name] = Local::Bound(this.rebuild(start, &mut &leaves[..])?);
+                let value = this.rebuild(start, &mut &leaves[..])?;
+                this.frame.locals.set(*name, Local::Bound(value));
                 args.extend(leaves);
             }
             if let Some((target, _)) = trip.items {

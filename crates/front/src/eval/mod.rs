@@ -12,6 +12,7 @@ mod exits;
 mod expr;
 mod fold;
 mod frame;
+mod locals;
 mod loops;
 mod roles;
 mod scalar;
@@ -126,7 +127,7 @@ impl Builder {
                 (None, None) => return Err(self.error(format!("`{name}` needs an argument for `{}`", parameter.name))),
             });
         }
-        self.frame.locals.iter_mut().zip(values).for_each(|(local, value)| *local = Local::Bound(value));
+        values.into_iter().enumerate().for_each(|(name, value)| self.frame.locals.set(name, Local::Bound(value)));
         if self.frame.threads {
             self.thread_kernel(&syntax.body, domain)?;
         } else {
@@ -225,7 +226,11 @@ impl Builder {
     pub fn nested<T>(&mut self, build: impl FnOnce(&mut Self) -> Fallible<T>) -> Fallible<(Vec<Inst>, T)> {
         if self.context.blocks == limits::BLOCK_DEPTH {
             let limit = limits::BLOCK_DEPTH;
-            return Err(self.error(format!("run-time loops and branches are nested deeper than the limit of {limit}")));
+            let mistake =
+                self.error(format!("run-time loops and branches are nested deeper than the limit of {limit}"));
+            return Err(
+                mistake.advise("every `elif` is one level; choose among values with `tl.where`, or from a table")
+            );
         }
         let (outer, team, context, span) = (std::mem::take(&mut self.insts), self.team.take(), self.context, self.span);
         self.context.blocks += 1;

@@ -77,7 +77,7 @@ impl Builder {
         self.team.get_or_insert_with(|| Team { position, members: Vec::new() }).members.push(member);
         for &name in &body.assigned {
             if self.frame.locals[name].value().is_none() {
-                self.frame.locals[name] = Local::Gone(Scope::Role, span);
+                self.frame.locals.set(name, Local::Gone(Scope::Role, span));
             }
         }
         Ok(())
@@ -114,7 +114,7 @@ impl Builder {
         let outer = std::mem::replace(&mut self.frame, member.frame.clone());
         let copy: Value = self.function.new_value(DType::I32);
         if let Some(name) = member.copy {
-            self.frame.locals[name] = Local::Bound(copy.into());
+            self.frame.locals.set(name, Local::Bound(copy.into()));
         }
         let built = self.nested(|this| {
             (this.context.role, this.context.warps) = (Some(member.role.span), Some(member.role.warps));

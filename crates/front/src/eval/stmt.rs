@@ -137,7 +137,7 @@ impl Builder {
                 if let Val::Pipe(pipe) = value {
                     self.name_pipe(pipe, *name);
                 }
-                self.frame.locals[*name] = Local::Bound(value);
+                self.frame.locals.set(*name, Local::Bound(value));
                 Ok(())
             }
             ExprKind::Tuple(targets) => {

@@ -170,7 +170,8 @@ impl Builder {
     /// Makes a tuple, within the limit on their size.
     pub fn tuple(&self, items: Vec<Val>) -> Fallible<Val> {
         if items.iter().map(Val::weight).sum::<usize>() > limits::TUPLE_ITEMS {
-            return Err(self.error(format!("this tuple has more than the limit of {} items", limits::TUPLE_ITEMS)));
+            let mistake = self.error(format!("this tuple has more than the limit of {} items", limits::TUPLE_ITEMS));
+            return Err(mistake.advise("keep that many values in a tile, or in a tensor"));
         }
         Ok(Val::Tuple(items.into()))
     }

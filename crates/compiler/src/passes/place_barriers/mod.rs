@@ -15,6 +15,8 @@
 mod state;
 mod tensor;
 
+use std::cell::RefCell;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::thread::Thread;
 use warploom_ir::{BinaryOp, Block, Inst, Machine, Op, Ordering, PipeId, Value};
@@ -26,7 +28,8 @@ use crate::unit::Unit;
 
 pub fn run(unit: &mut Unit) -> Result {
     unit.with_body(|unit, body| {
-        let placer = Placer { unit, definitions: Definitions::of(body), roots: pointer_roots(&unit.f, body) };
+        let (definitions, roots) = (Definitions::of(body), pointer_roots(&unit.f, body));
+        let placer = Placer { unit, definitions, roots, followed: RefCell::default() };
         placer.whole(body, true);
     });
     Ok(())
@@ -36,6 +39,8 @@ struct Placer<'a> {
     unit: &'a Unit,
     definitions: Definitions,
     roots: FxHashMap<Value, Value>,
+    /// The states before and after each loop, by the address of its body. Without them, each level of a nest triples the work.
+    followed: RefCell<FxHashMap<*const Block, Vec<[State; 2]>>>,
 }
 
 impl Placer<'_> {
@@ -166,6 +171,12 @@ impl Placer<'_> {
     }
 
     fn repetition(&self, body: &mut Block, state: &mut State, edit: bool) {
+        let (key, entry) = (std::ptr::from_ref(body), state.clone());
+        if let Some([_, exit]) = self.followed.borrow().get(&key).into_iter().flatten().find(|known| known[0] == entry)
+            && !edit
+        {
+            return state.clone_from(exit);
+        }
         let mut varying: FxHashSet<Value> = body.args.iter().copied().collect();
         body.walk(&mut |inst| {
             if !inst.op.is_pure() || inst.op.operands().iter().any(|operand| varying.contains(operand)) {
@@ -183,6 +194,7 @@ impl Placer<'_> {
         let mut after = state.clone();
         self.block(body, &mut after, edit.then_some(false));
         state.merge(after);
+        self.followed.borrow_mut().entry(key).or_default().push([entry, state.clone()]);
     }
 
     fn machine(&self, machine: &Machine, point: &mut Point) {

@@ -84,9 +84,12 @@ pub struct State {
     pub stores: Vec<Store>,
 }
 
-pub fn insert<T: PartialEq>(set: &mut Vec<T>, item: T) {
-    if !set.contains(&item) {
-        set.push(item);
+/// Nothing agrees with two different owners, so two accesses that differ only in those act as one that has none.
+pub fn insert(set: &mut Vec<Access>, access: Access) {
+    match set.iter_mut().find(|known| known.memory == access.memory && known.kind == access.kind) {
+        Some(known) if known.owners != access.owners => known.owners = None,
+        Some(_) => {}
+        None => set.push(access),
     }
 }
 
