@@ -22,6 +22,8 @@ pub struct Gpu {
     properties: Properties,
     /// The primary context, as an address. It takes device memory, so questions about the card do not create it.
     context: OnceLock<usize>,
+    /// Where [`crate::Scratch`] comes from, as an address.
+    pub(crate) pool: OnceLock<usize>,
     pub(crate) retired: Retired,
 }
 
@@ -169,7 +171,14 @@ fn describe(ordinal: i32) -> Result<Gpu, Error> {
         memory_clock_khz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE).unwrap_or(0),
         memory_bus_bits: attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH).unwrap_or(0),
     };
-    Ok(Gpu { ordinal: ordinal as usize, device, properties, context: OnceLock::new(), retired: Retired::default() })
+    Ok(Gpu {
+        ordinal: ordinal as usize,
+        device,
+        properties,
+        context: OnceLock::new(),
+        pool: OnceLock::new(),
+        retired: Retired::default(),
+    })
 }
 
 #[cfg(test)]

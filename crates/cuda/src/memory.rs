@@ -1,7 +1,10 @@
 //! Device memory that we own.
 
+use std::{mem, ptr};
+
 use cudarc::driver::sys::{self, CUresult};
 
+use crate::code::RelaxedCapture;
 use crate::error::{Error, call};
 use crate::{Gpu, Stream};
 
@@ -112,9 +115,9 @@ pub struct Scratch {
 impl Scratch {
     pub fn new(gpu: &'static Gpu, bytes: usize, stream: Stream) -> Result<Self, Error> {
         let _current = gpu.enter()?;
-        let mut address = 0;
+        let (mut address, pool) = (0, pool(gpu)?);
         // SAFETY: a context is current, and the stream's maker vouched for it.
-        let status = unsafe { call!(cuMemAllocAsync(&mut address, bytes.max(1), stream.raw())) };
+        let status = unsafe { call!(cuMemAllocFromPoolAsync(&mut address, bytes.max(1), pool, stream.raw())) };
         status.map_err(|error| shortage(gpu, bytes, error))?;
         Ok(Self { gpu, address, stream })
     }
@@ -131,6 +134,27 @@ impl Drop for Scratch {
             unsafe { sys::cuMemFreeAsync(self.address, self.stream.raw()) };
         }
     }
+}
+
+/// The card's default pool gives its memory back at every wait, and takes far longer than a launch to get it again.
+fn pool(gpu: &Gpu) -> Result<sys::CUmemoryPool, Error> {
+    if let Some(&pool) = gpu.pool.get() {
+        return Ok(pool as _);
+    }
+    let _relaxed = RelaxedCapture::new()?;
+    let (mut pool, mut kept_bytes) = (ptr::null_mut(), 256u64 << 20);
+    // SAFETY: zeros are valid properties, and the attribute is a 64-bit integer.
+    unsafe {
+        let mut properties: sys::CUmemPoolProps = mem::zeroed();
+        properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = gpu.ordinal() as i32;
+        call!(cuMemPoolCreate(&mut pool, &properties))?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        call!(cuMemPoolSetAttribute(pool, threshold, (&raw mut kept_bytes).cast()))?;
+    }
+    // A pool that loses a race here is never used, and holds no memory.
+    Ok(*gpu.pool.get_or_init(|| pool as usize) as _)
 }
 
 /// Adds the sizes to a failure for lack of memory. The card's context is current.

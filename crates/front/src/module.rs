@@ -20,6 +20,8 @@ pub struct Module {
     places: Arc<FxHashMap<String, Vec<usize>>>,
     /// How many of the bindings are in scope. An assignment sees only earlier ones, so that none depends on itself.
     visible: usize,
+    /// A file whose names it may import, and that file's dotted name.
+    imported: Option<Arc<(&'static str, Module)>>,
 }
 
 struct Binding {
@@ -42,7 +44,12 @@ impl Module {
         for (index, binding) in bindings.iter().enumerate() {
             places.entry(binding.name.clone()).or_default().push(index);
         }
-        Ok(Self { visible: bindings.len(), bindings, places: places.into() })
+        Ok(Self { visible: bindings.len(), bindings, places: places.into(), imported: None })
+    }
+
+    /// Lets `from NAME import ...` find the top level of another file.
+    pub fn importing(self, name: &'static str, module: Self) -> Self {
+        Self { imported: Some(Arc::new((name, module))), ..self }
     }
 
     /// The `@jit` function or the `@kernel` with this name.
@@ -118,6 +125,13 @@ impl Resolver for Module {
                 .map(Constant::Function)
                 .ok_or_else(|| "it is not decorated with `@jit`".to_owned()),
             Item::Value(syntax) => self.value(index, syntax),
+            Item::Import(path)
+                if let (Some((known, module)), Some((from, name))) =
+                    (self.imported.as_deref(), path.rsplit_once('.'))
+                    && *known == from =>
+            {
+                return module.resolve(name);
+            }
             Item::Import(path) => Constant::at_path(path)
                 .ok_or_else(|| format!("`{path}` is not part of the language, and importing it needs Python")),
         }

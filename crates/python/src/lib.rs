@@ -18,6 +18,7 @@ mod resolve;
 mod signature;
 mod simulate;
 mod tensors;
+mod tiling;
 mod tuning;
 
 use pyo3::prelude::*;
@@ -39,6 +40,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(dispatch::rehearse, module)?)?;
     module.add_function(wrap_pyfunction!(fusion::plan_fusion, module)?)?;
     observe::register(module)?;
+    tiling::register(module)?;
     module.add_function(wrap_pyfunction!(simulate::run_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(simulate::simulate_ptx, module)?)?;
     module.add_function(wrap_pyfunction!(tuning::load_timings, module)?)?;

@@ -42,6 +42,7 @@ mod gpu;
 mod kernel;
 mod launch;
 mod loan;
+pub mod ops;
 mod options;
 mod probe;
 mod profile;
@@ -110,6 +111,11 @@ pub use warploom_ir::{DType, Padding};
 pub use warploom_macros::include_kernel;
 pub use warploom_sim::Counters;
 
+/// The manual's examples, as tests.
+#[cfg(all(doctest, feature = "macros"))]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 /// The steps of a launch, for bindings that convert their own language's values. This is not a stable interface.
 #[doc(hidden)]
 pub mod binding {
@@ -122,6 +128,7 @@ pub mod binding {
     pub use crate::error::contain;
     pub use crate::kernel::{Included, launch_on, open};
     pub use crate::launch::{Launch, launch};
+    pub use crate::ops::tiling;
     pub use crate::probe::{begin_bounds, end_bounds, probed_ptx};
     pub use crate::profile::Recorder;
     pub use crate::toolkit::{assemble, find as find_tool, set_package_roots};

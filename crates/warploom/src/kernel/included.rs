@@ -16,8 +16,11 @@ pub struct Included {
     name: &'static str,
     /// The types and the constants that the macro was given.
     given: &'static [(&'static str, &'static str)],
-    parsed: OnceLock<Result<(Kernel, Vec<Option<Declared>>), Error>>,
+    parsed: OnceLock<Result<Parsed, Error>>,
 }
+
+/// With each parameter's type, where it is known.
+type Parsed = (Kernel, Vec<Option<Declared>>);
 
 impl Included {
     pub const fn new(
@@ -58,7 +61,7 @@ impl Included {
         unsafe { kernel.start(&mut call, None, threads, &Options { stream, ..options }) }.map(drop)
     }
 
-    fn parse(&self) -> Result<(Kernel, Vec<Option<Declared>>), Error> {
+    fn parse(&self) -> Result<Parsed, Error> {
         let mut kernel = Kernel::from_source(self.path, self.source, self.name)?;
         let declared = kernel.definition.declare(self.given)?;
         for (rule, declared) in kernel.rules.iter_mut().zip(&declared) {
