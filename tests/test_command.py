@@ -1,6 +1,9 @@
 """The `warploom` command, as a user at a shell meets it."""
 
 import json
+import re
+import shlex
+import shutil
 import signal
 import time
 
@@ -60,6 +63,15 @@ def test_help_lists_the_commands_and_the_exit_codes():
     assert answer("run", code=2)["error"]["kind"] == "invalid"
 
 
+def test_the_manuals_commands_run(tmp_path):
+    (script,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/command.md").read_text(), re.DOTALL)
+    shutil.copy(ROOT / "crates/warploom/examples/softmax.py", tmp_path)
+    for program, *words in map(shlex.split, script.splitlines()):
+        command(*words) if program == "warploom" else exec(words[1])
+    np.testing.assert_allclose(np.load("y.npy").sum(1), 1, rtol=1e-5)
+    assert "softmax_launch(" in (tmp_path / "softmax.h").read_text()
+
+
 def test_compile_gives_each_form(tmp_path):
     words = ["compile", "kernels.py", "-k", "scale", "x=*fp16:16", "y=*fp32:16", "n=i32:16", "BLOCK=1024"]
     assert "Store {" in command(*words, "--emit", "ir")
@@ -73,9 +85,7 @@ def test_a_mistake_names_its_line_and_spares_the_old_output(tmp_path):
     (tmp_path / "old.ptx").write_text("old")
     error = answer("compile", "kernels.py", "-k", "mistaken", "x=*i32", "-o", "old.ptx", code=1)["error"]
     assert (error["kind"], error["path"], error["line"]) == ("compilation", "kernels.py", 15)
-    assert "the kernel's own file" in command(
-        "compile", "kernels.py", "-k", "last", "out=*i32", "-o", "kernels.py", code=2
-    )
+    assert "it is the input" in command("compile", "kernels.py", "-k", "last", "out=*i32", "-o", "kernels.py", code=2)
     assert (tmp_path / "old.ptx").read_text() == "old" and (tmp_path / "kernels.py").read_text() == KERNELS
 
 
@@ -168,7 +178,17 @@ def test_check_finds_what_run_does_not():
 def test_profile_counts_and_saves(tmp_path):
     (kernel,) = answer("profile", *SCALE, "-o", "report.json")["profile"]["kernels"]
     assert kernel == json.loads((tmp_path / "report.json").read_text())["kernels"][0]
-    assert kernel["name"] == "scale" and "tl.store(y + i" in command("profile", *SCALE)
+    assert kernel["name"] == "scale" and "tl.store(y + i" in command("profile", "report.json", "-o", "report.html")
+    assert "<html" in (tmp_path / "report.html").read_text()
+    assert "must end in" in command("profile", *SCALE, "-o", "report.txt", code=2)
+
+
+@pytest.mark.gpu
+def test_a_gpu_is_timed_and_a_wait_that_never_ends_is_named(tmp_path):
+    assert "scale" in command("profile", *SCALE, "--device", "cuda", "-o", "report.html")
+    (tmp_path / "stuck.py").write_text("import warploom as wl\n@wl.jit\ndef stuck(flag):\n    wl.wait(flag, 1)\n")
+    error = answer("run", "stuck.py", "flag=i32[1]", "--grid", 1, "--timeout", 0.2, code=3)["error"]
+    assert (error["kind"], error["line"]) == ("deadlock", 4)
 
 
 @pytest.mark.tma

@@ -9,7 +9,7 @@ use warploom::Error;
 pub fn check_output(path: &Path, source: &Path) -> Result<(), Error> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let problem = match path.canonicalize() {
-        Ok(known) if source.canonicalize().is_ok_and(|source| source == known) => "it is the kernel's own file",
+        Ok(known) if source.canonicalize().is_ok_and(|source| source == known) => "it is the input",
         _ if path.is_dir() => "it is a folder",
         _ if !folder.is_dir() => "its folder does not exist",
         _ => return Ok(()),

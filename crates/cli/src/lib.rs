@@ -38,7 +38,10 @@ pub fn main(words: Vec<OsString>) -> u8 {
 fn execute(command: &Command) -> Result<Report, Error> {
     match command {
         Command::Compile(request) => compile::compile(request),
-        Command::Run { launch, device } => run::run(launch, device.resolve()?),
+        Command::Run { launch, device, timeout: None } => run::run(launch, device.resolve()?),
+        Command::Run { launch, device, timeout: Some(limit) } => {
+            warploom::bound_waits(*limit, || run::run(launch, device.resolve()?))
+        }
         Command::Check { launch } => run::check(launch),
         Command::Profile { launch, device, output } => run::profile(launch, device.resolve()?, output.as_deref()),
         Command::Doctor => Ok(doctor::examine()),

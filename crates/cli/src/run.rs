@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value as Json, json};
-use warploom::{Buffer, DType, Device, Error, PtxLaunch, Threads, binding};
+use warploom::{Buffer, DType, Device, Error, Profile, PtxLaunch, Threads, binding};
 
 use crate::files;
 use crate::npy::{self, Contents};
@@ -51,14 +51,24 @@ pub fn check(launch: &Launch) -> Result<Report, Error> {
 }
 
 pub fn profile(launch: &Launch, device: Device, output: Option<&Path>) -> Result<Report, Error> {
-    output.map_or(Ok(()), |path| files::check_output(path, &launch.file))?;
-    let (outcome, profile) = warploom::profile(|| run(launch, device));
-    let mut report = outcome?;
-    report.text += &format!("\n{profile}\n");
+    if let Some(path) = output {
+        files::check_output(path, &launch.file)?;
+        if !["html", "json", "trace"].iter().any(|suffix| has_suffix(path, suffix)) {
+            return Err(Error::Invalid(format!("{} must end in .html, .json or .trace", path.display())));
+        }
+    }
+    let (mut report, profile) = if has_suffix(&launch.file, "json") {
+        let unreadable = |error| Error::Invalid(format!("{}: {error}", launch.file.display()));
+        (Report::new(String::new(), json!({})), Profile::open(&launch.file).map_err(unreadable)?)
+    } else {
+        let (outcome, profile) = warploom::profile(|| run(launch, device));
+        (outcome.map(|report| Report { text: report.text + "\n", ..report })?, profile)
+    };
+    report.text += &format!("{profile}\n");
     report.json["profile"] =
         serde_json::from_str(&profile.to_json()).map_err(|error| Error::Internal(error.to_string()))?;
     if let Some(path) = output {
-        files::write(path, profile.to_json().as_bytes())?;
+        profile.save(path).map_err(|error| Error::Invalid(error.to_string()))?;
         report.text += &format!("saved the report in {}\n", path.display());
     }
     Ok(report)
@@ -66,7 +76,7 @@ pub fn profile(launch: &Launch, device: Device, output: Option<&Path>) -> Result
 
 /// Returns the kernel's name, and the arrays that it may have written or that are to be saved.
 fn run_kernel(launch: &Launch, device: Device) -> Result<(String, Vec<Outcome>), Error> {
-    if launch.file.extension().is_some_and(|suffix| suffix == "ptx") {
+    if has_suffix(&launch.file, "ptx") {
         return Err(Error::Invalid("a PTX file needs --launch FILE.json, which describes its arguments".into()));
     }
     let kernel = binding::open(&launch.file, launch.settings.kernel.as_deref())?;
@@ -97,6 +107,10 @@ fn run_ptx(launch: &Launch, description: &Path, device: Device) -> Result<(Strin
     let shape = |shape: &[u32]| shape.iter().map(|&extent| extent as usize).collect();
     let arrays = buffers.iter().map(|one| Outcome::read(&one.name, &one.buffer, one.dtype, shape(&one.shape)));
     Ok((launch.file.display().to_string(), arrays.collect::<Result<_, _>>()?))
+}
+
+fn has_suffix(path: &Path, suffix: &str) -> bool {
+    path.extension().is_some_and(|own| own == suffix)
 }
 
 fn threads(launch: &Launch) -> Result<Threads<'_>, Error> {

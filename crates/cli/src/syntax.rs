@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use warploom::{Device, Error, Options, binding};
@@ -11,7 +12,7 @@ Exit codes:
    0  Success
    1  The kernel does not compile, or does not fit the device
    2  The command line, an argument or a file cannot be used
-   3  The kernel faulted on the simulator, or the checker found a race
+   3  The kernel faulted on the simulator, raced, or timed out
    4  The GPU, the driver or one of NVIDIA's tools failed or is missing
   70  A bug in Warploom";
 
@@ -66,6 +67,9 @@ pub enum Command {
         /// auto (a GPU if there is one), cpu (the simulator), cuda or cuda:N
         #[arg(long, default_value = "auto")]
         device: Place,
+        /// On a GPU, end a kernel whose warps wait this long, and say where they wait
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        timeout: Option<Duration>,
     },
     /// Run a kernel on the simulator, and look for races, deadlocks and stray accesses
     #[command(after_help = VALUES)]
@@ -73,7 +77,7 @@ pub enum Command {
         #[command(flatten)]
         launch: Launch,
     },
-    /// Run a kernel, and show what each line costs
+    /// Run a kernel, and show what each line costs; or show a report that was saved as .json
     #[command(after_help = VALUES)]
     Profile {
         #[command(flatten)]
@@ -247,6 +251,11 @@ impl Place {
         let device = self.0.unwrap_or_else(Device::best);
         binding::target(device).map(|_| device)
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let limit = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    limit.filter(|limit| !limit.is_zero()).ok_or("write a positive number of seconds")
 }
 
 fn named(text: &str) -> Result<(String, String), &'static str> {
