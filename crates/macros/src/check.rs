@@ -35,7 +35,8 @@ pub fn check(request: &Request) -> Result<Checked, String> {
 
 /// Beside the Rust file, as for `include_str!`, or else beside the package's manifest.
 fn find(path: &str) -> Result<PathBuf, String> {
-    let beside = proc_macro::Span::call_site().local_file().and_then(|file| file.parent().map(Path::to_owned));
+    let caller = proc_macro::is_available().then(|| proc_macro::Span::call_site().local_file()).flatten();
+    let beside = caller.and_then(|file| file.parent().map(Path::to_owned));
     let folders = beside.into_iter().chain(env::var_os("CARGO_MANIFEST_DIR").map(PathBuf::from));
     let candidates: Vec<PathBuf> = folders.map(|folder| folder.join(path)).collect();
     candidates.iter().find(|candidate| candidate.is_file()).cloned().ok_or_else(|| {
