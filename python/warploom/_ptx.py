@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from warploom import _native, _threads
@@ -20,6 +18,10 @@ def run_ptx(
 
     `launch` is a launch description, or the JSON file that holds one. `wl.check()` and `wl.profile()` cover the run.
     """
+    # These would add a third to the time of `import warploom`.
+    import json
+    from pathlib import Path
+
     if isinstance(launch, Mapping):
         description, folder = json.dumps(dict(launch)), Path()
     else:
