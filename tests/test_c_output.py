@@ -108,7 +108,8 @@ def affine(x, int, größe, stream: tl.float64, flag: bool, BLOCK: tl.constexpr,
 
 
 def operands(device, m, n, k):
-    a, b = (torch.randn(rows, k, device=device, dtype=torch.bfloat16) for rows in (m, n))
+    # Sums of whole numbers are exact in any order.
+    a, b = (torch.randint(-4, 5, (rows, k), device=device).bfloat16() for rows in (m, n))
     return a, b, torch.full((m, n), torch.nan, device=device, dtype=torch.bfloat16)
 
 
@@ -123,7 +124,7 @@ def test_a_persistent_gemm_with_descriptors(build, device, path, cluster):
     launch, (a, b, c) = build(ROOT / "examples" / path, *types, *sizes), operands(device, m, n, k)
     grid = -(-m // 128) * -(-n // 128), 1, 1
     assert launch([a, b, c], *grid, *map(described, (a, b, c)), m, n, k) == 0
-    torch.testing.assert_close(c, (a.float() @ b.float().T).bfloat16())
+    assert torch.equal(c, (a.float() @ b.float().T).bfloat16())
     assert launch([a, b, c], *grid, *map(described, (a[:, :0], b[:, :0], c)), m, n, 0) == 0
     assert not c.any()
     assert launch([], *grid, *map(described, (a[:, 1:9], b, c)), m, n, k) == INVALID_VALUE

@@ -89,11 +89,29 @@ def test_a_mistake_names_its_line_and_spares_the_old_output(tmp_path):
     assert (tmp_path / "old.ptx").read_text() == "old" and (tmp_path / "kernels.py").read_text() == KERNELS
 
 
+def test_c_replaces_only_its_own_files(tmp_path):
+    words = ["compile", "kernels.py", "-k", "last", "out=*i32", "--emit", "c"]
+    (tmp_path / "last.c").write_text("int main() {}")
+    assert "Warploom did not write it" in command(*words, code=2) and not (tmp_path / "last.h").exists()
+    (tmp_path / "build").mkdir()
+    for _ in range(2):
+        assert answer(*words, "-o", "build")["files"] == ["build/last.h", "build/last.c"]
+
+
+def test_compiled_ptx_runs_as_its_description_says(tmp_path, device):
+    command("compile", "kernels.py", "-k", "scale", "x=*fp32", "y=*fp32", "n=i32", "-o", "scale.ptx")
+    buffers = {name: {"dtype": "float32", "shape": [4], "data": "arange"} for name in "xy"}
+    launch = {"version": 1, "grid": [1], "block": [128], "buffers": buffers, "args": ["x", "y", 3, 10]}
+    (tmp_path / "launch.json").write_text(json.dumps(launch))
+    command("run", "scale.ptx", "--launch", "launch.json", "--save", "y=y.npy", "--device", device)
+    assert np.load("y.npy").tolist() == [0, 10, 20, 3]
+
+
 def test_a_kernels_name_stays_text_in_file_names(tmp_path):
     source = "\ufeffimport warploom as wl\r\n@wl.jit\r\ndef größe(x):\r\n\twl.language.store(x, 1)\r\n"
     (tmp_path / "mein kern.py").write_bytes(source.encode())
-    header, source = answer("compile", "mein kern.py", "x=*i32", "--emit", "c")["files"]
-    assert header.isascii() and header[:-2].isidentifier() and (tmp_path / source).exists()
+    assert answer("compile", "mein kern.py", "x=*i32", "--emit", "c")["files"] == ["größe.h", "größe.c"]
+    assert "CUresult gr__e_load(" in (tmp_path / "größe.h").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 //! `warploom compile`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, json};
@@ -36,7 +37,11 @@ pub fn compile(request: &Compile) -> Result<Report, Error> {
             return Ok(Report::new(code, json));
         }
         (Some(code), Some(path)) => vec![(path.clone(), code)],
-        (None, stem) => c_files(&ahead, stem.as_deref().unwrap_or(Path::new(compiled.entry())), request.disjoint)?,
+        (None, None) => c_files(&ahead, Path::new(name), request.disjoint)?,
+        (None, Some(folder)) if folder.as_os_str().as_encoded_bytes().ends_with(b"/") || folder.is_dir() => {
+            c_files(&ahead, &folder.join(name), request.disjoint)?
+        }
+        (None, Some(stem)) => c_files(&ahead, stem, request.disjoint)?,
     };
     outputs.iter().try_for_each(|(path, _)| files::check_output(path, &request.file))?;
     outputs.iter().try_for_each(|(path, text)| files::write(path, text.as_bytes()))?;
@@ -51,5 +56,15 @@ fn c_files(ahead: &Ahead, path: &Path, disjoint: bool) -> Result<Vec<(PathBuf, S
     let stem = if has_suffix { path.with_extension("") } else { path.into() };
     let name = stem.file_name().ok_or_else(|| Error::Invalid(format!("{} names no file", path.display())))?;
     let CFiles { header, source } = ahead.to_c(&name.to_string_lossy(), disjoint)?;
-    Ok(vec![(stem.with_added_extension("h"), header), (stem.with_added_extension("c"), source)])
+    let outputs = vec![(stem.with_added_extension("h"), header), (stem.with_added_extension("c"), source)];
+    // The user named at most one of the two, and a program's own source often has its kernel's name.
+    let is_foreign =
+        |path| fs::read(path).is_ok_and(|old| !old.is_empty() && !old.starts_with(CFiles::TITLE.as_bytes()));
+    match outputs.iter().find(|(path, _)| is_foreign(path)) {
+        Some((path, _)) => Err(Error::Invalid(format!(
+            "{} exists, and Warploom did not write it: remove it, or give another name with -o",
+            path.display()
+        ))),
+        None => Ok(outputs),
+    }
 }

@@ -31,7 +31,7 @@ Examples:
 
 const VALUES: &str = "\
 Values:
-  x=input.npy                      An array from a file, which is never changed
+  x=input.npy                      An array from a file, which only --save can change
   y='fp32[64,1000]'                An array of zeros
   n=1000  eps=1e-5  shift=1,2,3    Numbers; a tuple or a vector
   ACT=gelu  OUT=fp16  bias=None    Other constants
@@ -118,7 +118,7 @@ pub struct Compile {
     /// What to make
     #[arg(long, value_enum, default_value = "ptx")]
     pub emit: Emit,
-    /// Write here instead of printing. For C: FILE.h and FILE.c, whose functions start with FILE's name
+    /// Write here instead of printing. For C: FILE.h and FILE.c, whose functions start with FILE's name; or a folder
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// The architecture, such as sm_80 or sm_90a [default: the GPU's, or else sm_90a]

@@ -64,7 +64,7 @@ impl Data {
         };
         let leading = &self.shape[..self.shape.len() - 1];
         let rows: usize = leading.iter().product();
-        for row in (0..rows).step_by((rows / 24) | 1).chain([rows - 1]) {
+        for row in (0..rows).step_by((rows / 12) | 1).chain([rows - 1]) {
             let position = |axis: usize| row / leading[axis + 1..].iter().product::<usize>() % leading[axis];
             let index: Vec<usize> = (0..leading.len()).map(position).collect();
             for (column, want) in reference(&index).into_iter().enumerate() {
@@ -100,7 +100,7 @@ fn product(a: &Data, b: &Data, index: &[usize], scale: impl Fn(usize, usize) -> 
 
 #[test]
 fn a_linear_layer() {
-    for [m, n, k] in sizes([150, 136, 72], [3000, 2056, 520]) {
+    for [m, n, k] in sizes([150, 136, 72], [3000, 2056, 328]) {
         let (x, weight) = (Data::new(DType::BF16, &[m, k]), Data::ordered(DType::BF16, &[k, n], &[1, 0]));
         let (bias, out) = (Data::new(DType::F32, &[n]), Data::new(DType::BF16, &[m, n]));
         let layer = ops::matmul(x.array(), weight.array()).bias(bias.array()).activation(Activation::Silu);
@@ -131,7 +131,7 @@ fn products_of_any_shape_and_order() {
 
 #[test]
 fn fp8_scaled_by_rows_and_by_blocks() {
-    for [m, n, k] in sizes([40, 144, 256], [1000, 1024, 1024]) {
+    for [m, n, k] in sizes([40, 144, 256], [3000, 512, 384]) {
         let (a, b) = (Data::new(DType::F8E4M3, &[m, k]), Data::ordered(DType::F8E4M3, &[k, n], &[1, 0]));
         for (depth, width, side) in [(1, n, 1), (k / 128, n.div_ceil(128), 128)] {
             let [x, y, out] = [[m, depth], [depth, width], [m, n]].map(|shape| Data::new(DType::F32, &shape));

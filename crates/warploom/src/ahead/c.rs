@@ -29,6 +29,11 @@ pub struct CFiles {
     pub source: String,
 }
 
+impl CFiles {
+    /// How both start.
+    pub const TITLE: &str = "// Warploom compiled ";
+}
+
 /// The launch function, as it is put together.
 #[derive(Default)]
 struct Launcher {
