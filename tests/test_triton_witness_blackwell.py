@@ -27,6 +27,7 @@ pytestmark = pytest.mark.simulator
         (torch.float16, (128, 256, 64), False, False, tl.float32, "kind::f16"),
         (torch.bfloat16, (128, 32, 32), True, True, tl.float32, "kind::f16"),
         (torch.float16, (64, 64, 16), False, False, tl.float16, "pack::16b"),
+        (torch.float16, (64, 512, 16), False, False, tl.float32, f"+ {16 << 16} ]"),
         (torch.float32, (128, 64, 32), False, False, tl.float32, "kind::tf32"),
         (torch.float8_e4m3fn, (128, 64, 64), True, True, tl.float32, "kind::f8f6f4"),
     ],
@@ -97,6 +98,23 @@ def test_attention_takes_a_from_tensor_memory():
 
 
 @triton.jit
+def chained(a, b, c, out, M: tl.constexpr):
+    rows, square = tl.arange(0, M)[:, None] * 64 + tl.arange(0, 64), tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    x, y, z = tl.load(a + rows), tl.load(b + square), tl.load(c + square)
+    tl.store(out + rows, tl.dot(tl.where(tl.dot(x, y.T) > 0, 1.0, -2.0).to(x.dtype), z.T))
+
+
+@pytest.mark.parametrize(("dtype", "m"), [(torch.float16, 64), (torch.float32, 128)])
+def test_other_forms_of_a_in_tensor_memory(dtype, m):
+    a, b, c = (small_integers(rows, 64, dtype=dtype, seed=seed) for seed, rows in enumerate([m, 64, 64]))
+    out = torch.zeros(m, 64)
+    witness = Witness(chained, a, b, c, out, M=m, arch=100)
+    assert re.search(r"tcgen05\.mma\S* \[[^]]*\], \[", witness.ptx)
+    witness.run(1)
+    assert torch.equal(out, torch.where(a.float() @ b.float().T > 0, 1.0, -2.0) @ c.float().T)
+
+
+@triton.jit
 def scales_of(scales, step, ROWS: tl.constexpr, COUNT: tl.constexpr, TILED: tl.constexpr):
     """`TILED` factors lie in the order that `tcgen05.cp` wants, in blocks of 128 rows by 4."""
     if TILED:
@@ -146,7 +164,7 @@ def scaled_operand(form, rows, vector, tiled, seed):
 @pytest.mark.parametrize(
     ("a_form", "b_form", "n", "vector", "tiled", "instruction"),
     [
-        ("e4m3", "e5m2", 128, 32, False, "mxf8f6f4.block_scale.scale_vec::1X"),
+        ("e4m3", "e5m2", 32, 32, False, "mxf8f6f4.block_scale.scale_vec::1X"),
         ("e4m3", "e2m1", 256, 32, True, "mxf8f6f4.block_scale.scale_vec::1X"),
         ("e2m1", "e2m1", 128, 32, True, "mxf4.block_scale.scale_vec::2X"),
         ("e2m1", "e2m1", 256, 16, True, "mxf4nvf4.block_scale.scale_vec::4X"),
