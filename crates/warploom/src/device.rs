@@ -118,7 +118,10 @@ pub type DeviceFacts = Properties;
 /// What libraries ask about a device before they choose their tiles.
 pub fn facts(device: Device) -> Result<DeviceFacts, Error> {
     if let Device::Gpu(ordinal) = device {
-        return Ok(Gpu::get(ordinal)?.properties().clone());
+        // An older target than the card's own may have less shared memory.
+        let card = Gpu::get(ordinal)?.properties().clone();
+        let allowed = target(device).map_or(u32::MAX, Target::shared_bytes);
+        return Ok(DeviceFacts { shared_bytes: card.shared_bytes.min(allowed), ..card });
     }
     let target = target(device)?;
     Ok(DeviceFacts {

@@ -58,7 +58,7 @@ class Config(NamedTuple):
 def card_of(device: torch.device) -> Card:
     facts = _native.device_facts(device.index if device.type == "cuda" else None)
     sizes = facts["multiprocessor_count"], facts["max_shared_mem"]
-    return Card(facts["capability"] == 90, *sizes, facts["target"] == "sm_100a")
+    return Card(facts["target"] == "sm_90a", *sizes, facts["target"] == "sm_100a")
 
 
 @functools.lru_cache(maxsize=4096)
