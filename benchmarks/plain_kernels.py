@@ -48,3 +48,20 @@ def attention(Q, K, V, out, length, scale, BM: tl.constexpr, BN: tl.constexpr, D
         top, total = higher, total * shrink + tl.sum(p, 1)
         acc = tl.dot(p.to(tl.bfloat16), V.load([n, 0]), acc * shrink[:, None])
     out.store([head + tl.program_id(0) * BM, 0], (acc / total[:, None]).to(tl.bfloat16))
+
+
+@wl.jit
+def pointer_attention(Q, K, V, out, length, scale, BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr):
+    head = tl.program_id(1) * length * D
+    own = head + (tl.program_id(0) * BM + tl.arange(0, BM)[:, None]) * D + tl.arange(0, D)[None, :]
+    block = head + tl.arange(0, BN)[:, None] * D + tl.arange(0, D)[None, :]
+    q = tl.load(Q + own)
+    top, total = tl.full((BM,), float("-inf"), tl.float32), tl.zeros((BM,), tl.float32)
+    acc = tl.zeros((BM, D), tl.float32)
+    for n in range(0, length, BN):
+        s = tl.dot(q, tl.load(K + block + n * D).T)
+        higher = tl.maximum(top, tl.max(s, 1) * scale)
+        p, shrink = tl.exp2(s * scale - higher[:, None]), tl.exp2(top - higher)
+        top, total = higher, total * shrink + tl.sum(p, 1)
+        acc = tl.dot(p.to(tl.bfloat16), tl.load(V + block + n * D), acc * shrink[:, None])
+    tl.store(out + own, (acc / total[:, None]).to(tl.bfloat16))

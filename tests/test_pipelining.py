@@ -5,7 +5,7 @@ import torch
 
 import warploom as wl
 import warploom.language as tl
-from toolkit import BLACKWELL, TMA
+from toolkit import BLACKWELL, TMA, assemble, sass
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -45,6 +45,17 @@ def test_pointer_loads_of_any_number_of_trips(device, transposed, stages, warps)
         assert ("cp.async.cg" in compiled.asm["ptx"]) == (stages > 1)
         assert ("cp.async.bulk.tensor" in compiled.asm["ptx"]) == (stages > 1 and TMA)
         assert (compiled.metadata.num_warps > warps) == (stages > 1 and warps >= (4 if BLACKWELL else 8) and TMA)
+
+
+@pytest.mark.skipif(TMA, reason="needs a portable target")
+def test_a_large_tile_of_mma_sync_is_neither_spilled_nor_copied(device):
+    a, b, c = whole_numbers(128, 320), whole_numbers(256, 320, seed=1).T, torch.zeros(128, 256, device=device)
+    arguments = (a.to(device), b.to(device), c, 128, 256, 320, 320, 1, 320, 128, 256, 64)
+    compiled = by_pointers[(1, 1)](*arguments, num_warps=8)
+    assert torch.equal(c.cpu(), a.float() @ b.float())
+    assert assemble(compiled).spilled_bytes == 0
+    products = sass(compiled).split("HMMA", 1)[1].rsplit("HMMA", 1)[0]
+    assert products.count("MOV") < products.count("HMMA") / 4
 
 
 def test_an_unaligned_operand_is_loaded_element_by_element(device):

@@ -52,8 +52,9 @@ struct Pattern {
 
 impl Pattern {
     /// The instruction that moves the most, if the places of `run` are contiguous.
-    fn widest(registers: &RegisterLayout, bytes: u32, run: &[DigitSet]) -> Self {
-        let matrices = [false, true].into_iter().filter_map(|transposed| matrix(registers, bytes, run, transposed));
+    fn widest(registers: &RegisterLayout, bytes: u32, run: &[DigitSet], first: &[DigitSet]) -> Self {
+        let matrices =
+            [false, true].into_iter().filter_map(|transposed| matrix(registers, bytes, run, transposed, first));
         matrices
             .fold(vector(registers, run), |best, other| if other.inner.len() > best.inner.len() { other } else { best })
     }
@@ -72,16 +73,19 @@ impl Pattern {
 
 /// The places that must lead to different banks, in a buffer where only those of `run` are sure to be contiguous.
 pub(crate) fn served_together(registers: &RegisterLayout, bytes: u32, run: &[DigitSet]) -> DigitSet {
-    Pattern::widest(registers, bytes, run).together(bytes).iter().sum()
+    Pattern::widest(registers, bytes, run, &[]).together(bytes).iter().sum()
 }
 
 impl Access {
     pub fn new(registers: &RegisterLayout, shared: &SharedLayout) -> Self {
-        Self::with_pattern(
-            registers,
-            shared,
-            Pattern::widest(registers, shared.elem_bytes(), &contiguous_places(shared)),
-        )
+        Self::of_fragments(registers, shared, &[])
+    }
+
+    /// As [`Access::new`], for an operand of `mma.sync`, which takes a fragment in consecutive registers. Each
+    /// `ldmatrix` then fills whole fragments in their order, and ptxas need not copy them together.
+    pub fn of_fragments(registers: &RegisterLayout, shared: &SharedLayout, fragment: &[DigitSet]) -> Self {
+        let pattern = Pattern::widest(registers, shared.elem_bytes(), &contiguous_places(shared), fragment);
+        Self::with_pattern(registers, shared, pattern)
     }
 
     /// Without matrix instructions.
@@ -127,7 +131,14 @@ fn vector(registers: &RegisterLayout, run: &[DigitSet]) -> Pattern {
     Pattern { kind: AccessKind::Vector, inner, lanes: registers.threads().images()[..LANE_DIGITS].to_vec() }
 }
 
-fn matrix(registers: &RegisterLayout, bytes: u32, run: &[DigitSet], transposed: bool) -> Option<Pattern> {
+/// The places of `first` tell its matrices apart, as far as they can.
+fn matrix(
+    registers: &RegisterLayout,
+    bytes: u32,
+    run: &[DigitSet],
+    transposed: bool,
+    first: &[DigitSet],
+) -> Option<Pattern> {
     let lanes = &registers.threads().images()[..LANE_DIGITS];
     if bytes << run.len() != 16 || bytes > 4 || lanes.contains(&0) || (transposed && bytes != 2) {
         return None;
@@ -146,7 +157,9 @@ fn matrix(registers: &RegisterLayout, bytes: u32, run: &[DigitSet], transposed: 
         (across == &lanes[..2] && word.iter().all(|place| own & place != 0)).then_some(())?;
         (word.to_vec(), [lanes[2], lanes[3], lanes[4]])
     };
-    let matrices: Vec<DigitSet> = members(spare).take(2).map(|place| 1 << place).collect();
+    let others = members(spare & !first.iter().sum::<DigitSet>()).map(|place| 1 << place);
+    let matrices: Vec<DigitSet> =
+        first.iter().copied().filter(|place| spare & place != 0).chain(others).take(2).collect();
     let lanes = rows.iter().chain(&matrices).copied().chain([0, 0]).take(LANE_DIGITS).collect();
     Some(Pattern { kind: AccessKind::Matrix { transposed }, inner: [word, matrices].concat(), lanes })
 }

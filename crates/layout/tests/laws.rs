@@ -252,6 +252,20 @@ fn warps_take_square_patches_and_load_them_as_they_multiply_them() {
 }
 
 #[test]
+fn ldmatrix_fills_fragments_in_their_order() {
+    let result = Product::Warp.compact_accumulator(&[128, 256], 8);
+    for (operand, shape) in [(Operand::A, [128, 64]), (Operand::B, [64, 256])] {
+        let layout = Product::Warp.operand(operand, &shape, 2, &result);
+        let places = Product::fragment(operand, layout.space(), 2);
+        for inner in [0, 1] {
+            let access = Access::of_fragments(&layout, &SharedLayout::tiled(layout.space().clone(), 2, inner), &places);
+            assert!(access.steps[0].registers.starts_with(&layout.span(places.clone())));
+            assert_eq!(access.wavefronts(), layout.registers() as u32 / 2, "no bank conflicts");
+        }
+    }
+}
+
+#[test]
 fn descriptors_follow_from_the_layout() {
     let describe = |shape: [u32; 2], bytes, inner, operand, extent| {
         let found = MatrixDescriptor::new(&SharedLayout::tiled(Space::new(&shape), bytes, inner), operand, extent);

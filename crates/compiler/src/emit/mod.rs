@@ -59,8 +59,8 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let mut entry = Entry::new(entry_name(&f.name));
     entry.reqntid = (!unit.threads.open).then_some([32 * unit.warps, 1, 1]);
     entry.maxnreg = unit.registers.or(unit.options.max_registers);
-    // Without this, ptxas spills to make room for blocks that would find no columns.
-    entry.minnctapersm = (unit.tensor.columns > 0).then_some(1);
+    // Without this, ptxas saves registers, and even spills, to make room for blocks that would not fit anyway.
+    entry.minnctapersm = (unit.tensor.columns > 0 || has_registers_to_spare(unit)).then_some(1);
     entry.reqnctapercluster = (unit.options.cluster > 1).then_some([unit.options.cluster, 1, 1]);
     let mut code = Code::new(entry, unit.options.target);
     code.divergent = f.thread_level;
@@ -108,6 +108,13 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
     let kernel = describe::kernel(unit, params, ptx::print(&module));
     let (shared_bytes, persistent) = (shared_bytes.max(kernel.shared_bytes), kernel.persistent && responses.is_none());
     Ok(Kernel { shared_bytes, persistent, ..kernel })
+}
+
+/// Whether shared memory leaves a multiprocessor so few warps that each can have all the registers it can name.
+/// `mma.sync` puts them to use, by loading fragments ahead.
+fn has_registers_to_spare(unit: &Unit) -> bool {
+    let blocks = unit.options.target.shared_bytes() / unit.shared_bytes.max(1);
+    blocks * unit.warps <= 8 && unit.f.body.any(&|inst| matches!(inst.op, Op::Dot { .. }))
 }
 
 struct Emitter<'a> {

@@ -45,7 +45,15 @@ impl Emitter<'_> {
         matrices: bool,
     ) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
         let plan = if matrices { Access::new } else { Access::by_vectors };
-        let access = plan(layout, view);
+        self.addressed(start, plan(layout, view), layout)
+    }
+
+    fn addressed(
+        &mut self,
+        start: Val,
+        access: Access,
+        layout: &RegisterLayout,
+    ) -> (AccessKind, Vec<(Address, Vec<u32>)>) {
         let own = self.code.linear(self.team.thread, layout.threads().from(), &access.threads);
         let step = |Step { term, registers }| {
             let offset = self.code.integer(BinaryOp::Xor, DType::U32, own, Val::constant(term.xor.into()));
@@ -68,7 +76,8 @@ impl Emitter<'_> {
 
     pub(super) fn shared_load(&mut self, from: Value, result: Value) {
         let (layout, dtype) = (self.layout_of_any(result), self.f.dtype(result));
-        let (kind, steps) = self.steps(from, &layout, true);
+        let access = Access::of_fragments(&layout, &self.unit.views[&from], &self.fragment_places(result));
+        let (kind, steps) = self.addressed(self.scalar(from), access, &layout);
         let mut vals = vec![Val::ZERO; layout.registers()];
         for (addr, registers) in steps {
             let loaded = self.read(kind, addr, dtype, registers.len());

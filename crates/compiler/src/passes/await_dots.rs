@@ -134,6 +134,13 @@ impl Awaiter<'_> {
         }
         let mut last_uses = vec![Vec::new(); block.insts.len()];
         for (slot, last) in received {
+            // A release between `mma.sync` and its loads would make ptxas hold all the fragments at once.
+            let loads = block.insts[last..]
+                .iter()
+                .take_while(|inst| matches!(inst.op, Op::Machine(Machine::SharedLoad { .. })));
+            let next = last + loads.count();
+            let last =
+                if block.insts.get(next).is_some_and(|inst| matches!(inst.op, Op::Dot { .. })) { next } else { last };
             let receives = |inst: &Inst| inst.op == Machine::Receive { pipe: slot.pipe }.into();
             let mut since = block.insts[..=last].iter().rev().take_while(|inst| !inst.results.contains(&slot.index));
             last_uses[last].push(Slot { behind: since.any(|inst| inst.any(&receives)), ..slot });

@@ -205,7 +205,10 @@ impl Lowering<'_> {
             }
             Op::Dot { a, b, precision, .. } => {
                 let (f, result, warps) = (&self.unit.f, inst.results[0], self.warps());
-                if product_of(self.unit, *a, result, *precision, warps) == Product::Warpgroup {
+                let product = product_of(self.unit, *a, result, *precision, warps);
+                if product == Product::Warp {
+                    [a, b].into_iter().for_each(|operand| self.load_here(operand, span, &mut out.insts));
+                } else if product == Product::Warpgroup {
                     let layout = Product::Warpgroup.accumulator(f.shape(result), warps);
                     let columns = layout.space().extent(Product::Warpgroup.columns(&layout, f.dtype(result).is_int()));
                     self.multiply_in_place(a, Operand::A, 64);
@@ -280,6 +283,16 @@ impl Lowering<'_> {
         {
             self.read_asynchronously(view);
             *value = view;
+        }
+    }
+
+    /// Fragments take many registers, so each dot loads its own. A tile from outside the block stays in registers.
+    fn load_here(&mut self, value: &mut Value, span: Span, out: &mut Vec<Inst>) {
+        if let Some(&from) = self.views.get(value)
+            && out.iter().any(|inst| inst.results.contains(value))
+        {
+            let ty = self.unit.f.ty(*value).clone();
+            *value = self.unit.f.append(out, Machine::SharedLoad { from }, ty, span);
         }
     }
 

@@ -66,7 +66,12 @@ fn pipeline(pusher: &mut Pusher, mut inst: Inst, slice: &Slice, out: &mut Vec<In
     pop_instead(body, slice, pipe);
     // Fetching is free once such a product has started.
     let starts = |inst: &Inst| runs_by_itself(pusher.unit, inst, pusher.unit.options.num_warps);
-    let position = body.insts.iter().position(starts).unwrap_or(0) + 1;
+    // After another kind, the slot to refill has long been free, so the warps need not keep in step. But with two
+    // stages the loads would then have nothing to overlap, unless a second product follows.
+    let is_dot = |inst: &Inst| matches!(inst.op, Op::Dot { .. });
+    let can_wait = slice.stages > 2 || body.insts.iter().filter(|inst| is_dot(inst)).count() > 1;
+    let first_dot = body.insts.iter().position(is_dot).filter(|_| can_wait);
+    let position = body.insts.iter().position(starts).or(first_dot).unwrap_or(0) + 1;
     body.insts.splice(position..position, fetching);
     out.extend([inst, Inst::new(Machine::GiveBack { pipe }, &[], span)]);
 }
