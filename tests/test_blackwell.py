@@ -29,8 +29,8 @@ def assert_issued_by_predicate(compiled):
     ptx = compiled.asm["ptx"]
     (elected,) = re.findall(r"elect\.sync _\|(%p\d+)", ptx)
     narrowed = {elected}
-    for result, *operands in re.findall(r"and\.pred (%p\d+), (%p\d+), (%p\d+);", ptx):
-        narrowed |= {result} if narrowed & set(operands) else set()
+    for result, *inputs in re.findall(r"and\.pred (%p\d+), (%p\d+), (%p\d+);", ptx):
+        narrowed |= {result} if narrowed & set(inputs) else set()
     issuing = r"tcgen05\.(?:mma|cp|commit)|cp\.async\.bulk\.tensor|clusterlaunchcontrol\.try_cancel"
     guards = set(re.findall(rf"^\s*(?:@(\S+) )?(?:{issuing})", ptx, re.M))
     assert guards and guards <= narrowed
