@@ -6,9 +6,9 @@ Each figure is taken after a tenth of the work and again at its end, so that cac
 from __future__ import annotations
 
 import argparse
-import ctypes
 import gc
 import os
+import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,14 +26,14 @@ def resident_bytes() -> int:
 
 
 def gpu_bytes() -> int:
-    """What all processes use of the first card, or 0 with none."""
+    """What this process uses of the GPUs, to the nearest MiB, or 0 with none."""
     if wl._native.default_device() is None:
         return 0
-    driver, context, free, total = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    driver.cuCtxSetCurrent(context)
-    driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
-    return total.value - free.value
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    rows = [line.split(",") for line in subprocess.check_output(query, text=True).splitlines()]
+    if not (own := [int(used) << 20 for pid, used in rows if int(pid) == os.getpid()]):
+        raise SystemExit("nvidia-smi does not list this process, as in some containers")
+    return sum(own)
 
 
 def growth(title: str, count: int, work: Callable[[range], object]) -> None:
@@ -41,6 +41,8 @@ def growth(title: str, count: int, work: Callable[[range], object]) -> None:
     for part in (range(count // 10), range(count // 10, count + count // 10)):
         work(part)
         gc.collect()
+        # Reading an array waits for its device, which then unloads the code that is no longer used.
+        wl.zeros(1).tolist()
         marks.append((resident_bytes(), gpu_bytes()))
     host, gpu = ((after - before) / 1e6 for before, after in zip(*marks))
     print(f"{count:,} {title}: the process grew by {host:.2f} MB, and the GPU's use by {gpu:.2f} MB", flush=True)
@@ -51,6 +53,7 @@ def main() -> None:
     parser.add_argument("--compiles", type=int, default=10_000)
     parser.add_argument("--launches", type=int, default=1_000_000)
     parser.add_argument("--threads", type=int, default=4, help="that compile")
+    parser.add_argument("--distinct", type=int, default=2**31, help="kernels; the driver's cache serves the repeats")
     options = parser.parse_args()
     x, launch = wl.zeros(32), wl.jit(fill)[(1,)]
 
@@ -60,14 +63,16 @@ def main() -> None:
 
     def compiles(part: range) -> None:
         for value in part:
-            wl.jit(fill)[(1,)](x, value, num_warps=1)
+            wl.jit(fill)[(1,)](x, value % options.distinct, num_warps=1)
 
     def in_parallel(part: range) -> None:
         list(pool.map(compiles, [part[i :: options.threads] for i in range(options.threads)]))
 
     with ThreadPoolExecutor(options.threads) as pool:
-        growth("launches", options.launches, launches)
-        growth("compiles", options.compiles, in_parallel)
+        if options.launches:
+            growth("launches", options.launches, launches)
+        if options.compiles:
+            growth("compiles", options.compiles, in_parallel)
 
 
 if __name__ == "__main__":
