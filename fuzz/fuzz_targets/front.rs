@@ -5,11 +5,18 @@
 
 #![no_main]
 
+mod mutate;
+
 use std::hint::black_box;
 
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target};
 use warploom_front::{Annotation, Argument, Constant, Declared, Definition, Error, Module, Options, ThreadArgument};
 use warploom_ir::verify;
+
+fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate::mutate(data, size, max_size, seed)
+});
+fuzz_crossover!(|own: &[u8], other: &[u8], out: &mut [u8], seed: u32| { mutate::cross(own, other, out, seed) });
 
 fuzz_target!(|text: &str| {
     match Module::parse("fuzzed.py", text) {

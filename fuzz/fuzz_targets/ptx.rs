@@ -6,11 +6,13 @@
 
 #![no_main]
 
+mod mutate;
+
 use std::hint::black_box;
 use std::ptr;
 use std::sync::LazyLock;
 
-use libfuzzer_sys::fuzz_target;
+use libfuzzer_sys::{fuzz_crossover, fuzz_mutator, fuzz_target};
 use warploom_sim::{Launch, Program, Region, Swizzle, TensorElement, TensorMap};
 
 const BYTES: usize = 64 << 10;
@@ -19,6 +21,11 @@ const MOAT: usize = 1 << 33;
 
 static BUFFERS: LazyLock<[u64; 2]> =
     LazyLock::new(|| [libc::PROT_READ | libc::PROT_WRITE, libc::PROT_READ].map(island));
+
+fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
+    mutate::mutate(data, size, max_size, seed)
+});
+fuzz_crossover!(|own: &[u8], other: &[u8], out: &mut [u8], seed: u32| { mutate::cross(own, other, out, seed) });
 
 fuzz_target!(|text: &str| {
     let Ok(module) = warploom_ptx::parse(text) else { return };
