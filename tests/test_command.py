@@ -72,6 +72,11 @@ def test_the_manuals_commands_run(tmp_path):
     assert "softmax_launch(" in (tmp_path / "softmax.h").read_text()
 
 
+def test_starting_imports_nothing_slow(run_python):
+    loaded = run_python("import sys, warploom; print(*sys.modules)", through=["-S"]).stdout.split()
+    assert "warploom" in loaded and not {"argparse", "inspect", "json", "numpy", "pathlib", "torch"} & set(loaded)
+
+
 def test_compile_gives_each_form(tmp_path):
     words = ["compile", "kernels.py", "-k", "scale", "x=*fp16:16", "y=*fp32:16", "n=i32:16", "BLOCK=1024"]
     assert "Store {" in command(*words, "--emit", "ir")

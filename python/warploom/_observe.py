@@ -1,6 +1,5 @@
 """Scopes in which launches are looked at more closely."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -51,4 +50,6 @@ def open_profile(path: str | os.PathLike[str]) -> _native.Profile:
 
 
 def _from_json(text: str) -> object:
+    import json  # Importing it with the package would slow every start.
+
     return json.loads(text, object_hook=lambda fields: SimpleNamespace(**fields))

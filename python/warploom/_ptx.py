@@ -18,7 +18,7 @@ def run_ptx(
 
     `launch` is a launch description, or the JSON file that holds one. `wl.check()` and `wl.profile()` cover the run.
     """
-    # These would add a third to the time of `import warploom`.
+    # Importing these with the package would slow every start.
     import json
     from pathlib import Path
 

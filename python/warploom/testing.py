@@ -5,12 +5,24 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warploom import _native
-from warploom._report import Benchmark, Mark, perf_report
 
 __all__ = ["Benchmark", "Mark", "do_bench", "do_bench_cudagraph", "perf_report"]
+
+if TYPE_CHECKING:
+    from warploom._report import Benchmark, Mark, perf_report
+else:
+
+    def __getattr__(name: str) -> object:
+        # Their dataclass would add a third to the time of `import warploom`.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from warploom import _report
+
+        return getattr(_report, name)
+
 
 # More than any card's L2 cache.
 FLUSH_BYTES = 256 << 20
