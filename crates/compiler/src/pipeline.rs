@@ -47,6 +47,7 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     await_tensor_cores,
     place_arrays,
     place_barriers,
+    stagger_warpgroups,
     budget_registers,
 ];
 

@@ -95,8 +95,17 @@ pub struct RolePlan {
     /// The distance from one copy's buffers to the next's.
     pub scratch_stride: u32,
     pub tickets: Tickets,
-    /// Where the barriers for turns are: one for each copy, then a count of the copies that have ended.
+    /// Where the barriers for turns are: one for each taker, then a count of the copies that have ended.
     pub turns: Option<u32>,
+    /// Whether its warpgroups take the turns, and not its copies.
+    pub staggered: bool,
+}
+
+impl RolePlan {
+    /// How many take turns, and the warps of each.
+    pub fn takers(&self) -> (u32, u32) {
+        if self.staggered { (self.warps / 4, 4) } else { (self.copies, self.warps) }
+    }
 }
 
 /// The barriers of TMA loads outside any pipe: `count` for each copy of a role.
@@ -106,8 +115,8 @@ pub struct Tickets {
     pub count: u32,
 }
 
-/// Where the blocks of a cluster leave their values for this one: two buffers for each copy of the role, and then an
-/// mbarrier for each buffer.
+/// Where the blocks of a cluster leave their values for this one: two halves for each copy of the role, and then
+/// two mbarriers for each.
 pub struct Mailbox {
     /// All the values, and one block's.
     pub whole: SharedLayout,
@@ -124,8 +133,13 @@ impl Mailbox {
         self.whole.bytes().next_multiple_of(16)
     }
 
+    /// The buffers in each half, a power of two.
+    pub fn depth(&self) -> u32 {
+        if self.repeats { 1 << (2048 / self.stride()).clamp(1, 16).ilog2() } else { 1 }
+    }
+
     pub fn barriers(&self) -> Range<u32> {
-        let start = self.offset.saturating_add(self.stride().saturating_mul(2 * self.copies));
+        let start = self.offset.saturating_add(self.stride().saturating_mul(2 * self.depth() * self.copies));
         start..start.saturating_add(16 * self.copies)
     }
 }

@@ -97,7 +97,7 @@ fn barriers(unit: &Unit) -> Vec<BarrierInfo> {
     }
     for role in unit.roles.values() {
         all.push(loads(role.tickets, role.copies));
-        all.extend(role.turns.map(|turns| (turns..turns + 8 * role.copies, BarrierPurpose::Turn)));
+        all.extend(role.turns.map(|turns| (turns..turns + 8 * role.takers().0, BarrierPurpose::Turn)));
     }
     all.extend(ticket_barriers(unit).map(|(offsets, _)| (offsets, BarrierPurpose::Dots)));
     all.retain(|(offsets, _)| !offsets.is_empty());

@@ -35,6 +35,8 @@ pub struct Team {
     /// The phase of each of the team's own loads, and of its turn.
     pub tickets: Vec<Reg>,
     turn: Option<Reg>,
+    /// Its place among those that take turns.
+    seat: Val,
     pub products: Products,
 }
 
@@ -65,9 +67,10 @@ impl Team {
         let first = code.compare(CompareOp::Eq, DType::U32, warp, Val::ZERO);
         let leader = code.both(elected, first);
         let tickets = (0..plan.tickets.count).map(|_| code.variable(RegClass::B32, 0)).collect();
-        // The first copy's first wait names the phase before any, and so passes.
+        let seat = if plan.staggered { code.shift_right(DType::U32, warp, 2) } else { copy };
+        // The first taker's first wait names the phase before any, and so passes.
         let turn = plan.turns.map(|_| {
-            let starts = code.compare(CompareOp::Eq, DType::U32, copy, Val::ZERO);
+            let starts = code.compare(CompareOp::Eq, DType::U32, seat, Val::ZERO);
             let phase = code.cast(starts, DType::Bool, DType::U32);
             let phase = code.bits(phase, DType::U32);
             code.variable(RegClass::B32, phase)
@@ -86,6 +89,7 @@ impl Team {
             claimed,
             tickets,
             turn,
+            seat,
             products,
         }
     }
@@ -115,8 +119,9 @@ impl<'a> Emitter<'a> {
         }
         for role in unit.roles.values().chain([&self.team.plan]) {
             barriers.push((role.tickets.offset..role.tickets.offset + 8 * role.tickets.count * role.copies, 1));
-            barriers.extend(role.turns.map(|turns| (turns..turns + 8 * role.copies, role.warps)));
-            words.extend(role.turns.map(|turns| (turns + 8 * role.copies, 0)));
+            let (takers, warps) = role.takers();
+            barriers.extend(role.turns.map(|turns| (turns..turns + 8 * takers, warps)));
+            words.extend(role.turns.map(|turns| (turns + 8 * takers, 0)));
         }
         for mailbox in &unit.mailboxes {
             barriers.push((mailbox.barriers(), 1 + if mailbox.repeats { unit.options.cluster } else { 0 }));
@@ -255,13 +260,13 @@ impl<'a> Emitter<'a> {
     }
 
     pub(super) fn take_turn(&mut self) {
-        let (barrier, phase) = (self.turn_of(self.team.copy), self.team.turn.expect("the role takes turns"));
+        let (barrier, phase) = (self.turn_of(self.team.seat), self.team.turn.expect("the role takes turns"));
         self.wait_and_flip(barrier, phase);
     }
 
     pub(super) fn pass_turn(&mut self) {
-        let next = self.team.copy.offset(DType::U32, 1);
-        let next = self.code.integer(BinaryOp::Rem, DType::U32, next, Val::constant(self.team.plan.copies.into()));
+        let next = self.team.seat.offset(DType::U32, 1);
+        let next = self.code.integer(BinaryOp::Rem, DType::U32, next, Val::constant(self.team.plan.takers().0.into()));
         let barrier = self.turn_of(next);
         self.arrive(self.team.elected, barrier);
     }

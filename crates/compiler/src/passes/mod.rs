@@ -24,6 +24,7 @@ pub mod remove_dead_code;
 pub mod separate_products;
 pub mod simplify;
 pub mod split_epilogues;
+pub mod stagger_warpgroups;
 pub mod unroll_threads;
 pub mod widen_dots;
 
