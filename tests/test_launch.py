@@ -170,7 +170,7 @@ def test_parameters_subclasses_and_reinterpreted_tensors(device):
         ((1,), {"num_wraps": 2}, TypeError, "no parameter `num_wraps`.*num_warps"),
         ((1,), {"num_warps": "4"}, TypeError, "cannot use num_warps='4'"),
         ((1,), {"num_warps": 33}, ValueError, "from 1 to 32"),
-        ((1,), {"cluster": 17}, ValueError, "from 1 to 8"),
+        ((1,), {"cluster": 17}, ValueError, "from 1 to 16"),
         (([1],), {}, TypeError, "argument `value`: a list"),
         ((2**64,), {}, ValueError, "argument `value`.*64 bits"),
         ((torch.zeros(1, dtype=torch.complex64),), {}, TypeError, "argument `value`.*complex64"),

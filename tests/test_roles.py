@@ -317,7 +317,7 @@ def across_blocks(x, out, C: tl.constexpr, W: tl.constexpr):
 
 
 @pytest.mark.tma
-@pytest.mark.parametrize(("cluster", "width"), [(1, 8), (2, 1024), (3, 2), (8, 64)])
+@pytest.mark.parametrize(("cluster", "width"), [(1, 8), (2, 1024), (3, 2), (8, 64), (16, 1)])
 def test_all_gather_orders_values_by_rank(device, cluster, width):
     x = whole_numbers(2, cluster, width, dtype=torch.int32)
     out = torch.zeros_like(x, device=device)
@@ -345,8 +345,9 @@ def passed_around(x, out, trips, W: tl.constexpr):
 def test_all_gather_in_a_role_pairs_its_copies(device, dtype, width):
     x = whole_numbers(4, 2, width, dtype=torch.int32).abs().to(dtype)
     out = torch.zeros_like(x, device=device)
-    passed_around[(4,)](x.to(device), out, 7, width, cluster=4)
-    assert torch.equal(out.cpu(), x.roll(7, 0))
+    # More than twice around the longest ring of buffers.
+    passed_around[(4,)](x.to(device), out, 67, width, cluster=4)
+    assert torch.equal(out.cpu(), x.roll(67, 0))
 
 
 @wl.jit

@@ -133,6 +133,12 @@ impl CompiledKernel {
         devices::ordinal(self.last_device())
     }
 
+    /// How many of its blocks the card holds at once, in whole clusters. The simulator says `None`.
+    #[getter]
+    fn _resident_blocks(&self, py: Python<'_>) -> Outcome<Option<u32>> {
+        Ok(self.usage(py)?.map(|usage| usage.resident_blocks))
+    }
+
     /// The names of the arguments that it may write through.
     #[getter]
     fn _written(&self) -> Vec<&str> {

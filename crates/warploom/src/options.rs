@@ -50,8 +50,8 @@ impl Options {
         if !(1..=32).contains(&self.num_warps) {
             return refuse("num_warps must be from 1 to 32", self.num_warps);
         }
-        if !(1..=8).contains(&self.cluster) {
-            return refuse("cluster must be from 1 to 8", self.cluster);
+        if !(1..=16).contains(&self.cluster) {
+            return refuse("cluster must be from 1 to 16", self.cluster);
         }
         match self.max_registers {
             Some(count) if !(16..=256).contains(&count) => refuse("a limit on registers must be from 16 to 256", count),

@@ -1,14 +1,15 @@
 //! The exchange of a tile among the blocks of a cluster, by `st.async`.
 //!
-//! A mailbox has two halves, which its uses take in turn, and each half has an mbarrier that counts the bytes from all
-//! blocks. In a loop it also counts an arrival from each, which says that the block has read the other half: `st.async`
-//! releases nothing but its own bytes.
+//! A mailbox is a ring of buffers, and has two mbarriers that take turns to count the bytes from all blocks. `st.async`
+//! releases nothing but its own bytes, so in a loop each block must also say that it has read a buffer. A release across
+//! the cluster waits for all of the thread's global accesses. It therefore comes only at the end of each half of the
+//! ring, and speaks for the whole of the other half.
 
 use warploom_ir::thread::Thread;
 use warploom_ir::{BinaryOp, CompareOp, DType, Inst, Machine, Op, Value};
 use warploom_ptx::{
-    self as ptx, Address, Arith, Barrier, Convert, Mbarrier, MbarrierOp, Memory, RegClass, Scope, Sem, Space, Special,
-    Ty,
+    self as ptx, Address, Arith, Barrier, Convert, Mbarrier, MbarrierOp, Memory, Reg, RegClass, Scope, Sem, Space,
+    Special, Ty,
 };
 
 use super::Emitter;
@@ -38,17 +39,23 @@ impl Emitter<'_> {
         let first = self.code.multiply(DType::U32, self.team.copy, Val::constant(2));
         let slot = self.code.integer(BinaryOp::Add, DType::U32, first, half);
         let barrier = self.indexed(plan.barriers().start, slot, 8);
-        let buffer = self.indexed(plan.offset, slot, plan.stride());
+        let depth = plan.depth();
+        let ring = self.code.multiply(DType::U32, first, Val::constant(depth.into()));
+        let place = self.code.mask(DType::U32, uses, (2 * depth - 1).into());
+        let place = self.code.integer(BinaryOp::Add, DType::U32, ring, place);
+        let buffer = self.indexed(plan.offset, place, plan.stride());
 
         let expect = MbarrierOp::ArriveExpectTx { state: None, bytes: plan.whole.bytes().into() };
         self.mbarrier(self.team.leader, barrier, expect);
         self.send(mailbox, value, buffer, barrier);
-        if plan.repeats {
-            self.arrive_everywhere(barrier);
-        }
         let parity = self.code.mask(DType::U32, phase, 1);
         let parity = self.code.register(parity, DType::U32);
-        self.wait(barrier, parity, Some((Sem::Acquire, Scope::Cluster)));
+        if plan.repeats {
+            let within = self.code.mask(DType::U32, uses, (depth - 1).into());
+            self.meet(barrier, parity, within, Val::constant((depth - 1).into()));
+        } else {
+            self.wait(barrier, parity, None);
+        }
 
         let (layout, dtype) = (self.layout_of_any(result), self.f.dtype(result));
         let (kind, steps) = self.steps_from(buffer, &plan.whole, &layout, false);
@@ -66,15 +73,36 @@ impl Emitter<'_> {
         self.define(result, vals);
     }
 
-    /// One thread for each block, so that a single fence serves them all.
-    fn arrive_everywhere(&mut self, barrier: Val) {
+    /// Makes one arrival for each block, and waits. At the `last` place of a half the arrivals go to those blocks.
+    fn meet(&mut self, barrier: Val, parity: Reg, place: Val, last: Val) {
         let blocks = Val::constant(self.unit.options.cluster.into());
         let chosen = self.code.compare(CompareOp::Lt, DType::U32, self.team.thread, blocks);
-        let [a, rank] = [barrier, self.team.thread].map(|val| self.code.operand(val, DType::U32));
-        let (space, d) = (Space::SharedCluster, self.code.fresh(RegClass::B32));
-        self.code.guarded(chosen, Convert::Mapa { space, ty: Ty::U32, d, a, rank });
+        let ends = self.code.compare(CompareOp::Eq, DType::U32, place, last);
+        let own = self.served_block();
+        let (space, addr) = (Space::SharedCluster, self.in_rank(barrier, own).into());
+        let (inside, done) = (self.code.label(), self.code.label());
+        self.branch_unless(ends, inside);
         let (op, order) = (MbarrierOp::Arrive { state: None, count: None }, Some((Sem::Release, Scope::Cluster)));
-        self.code.guarded(chosen, Mbarrier { op, space, order, addr: d.into() });
+        self.code.guarded(chosen, Mbarrier { op, space, order, addr });
+        self.wait(barrier, parity, Some((Sem::Acquire, Scope::Cluster)));
+        self.code.branch(None, done);
+        self.code.place(inside);
+        self.arrive(chosen, barrier);
+        self.wait(barrier, parity, None);
+        self.code.place(done);
+    }
+
+    /// The rank that has this thread's index, or the last.
+    fn served_block(&mut self) -> Val {
+        let last = Val::constant((self.unit.options.cluster - 1).into());
+        self.code.integer(BinaryOp::Min, DType::U32, self.team.thread, last)
+    }
+
+    fn in_rank(&mut self, address: Val, rank: Val) -> Reg {
+        let ([a, rank], d) =
+            ([address, rank].map(|val| self.code.operand(val, DType::U32)), self.code.fresh(RegClass::B32));
+        self.code.push(Convert::Mapa { space: Space::SharedCluster, ty: Ty::U32, d, a, rank });
+        d
     }
 
     /// Writes the value at this block's rank in every block's buffer.
@@ -83,7 +111,16 @@ impl Emitter<'_> {
         let (part, rank) = (&self.unit.mailboxes[mailbox].part, self.code.mov(RegClass::B32, Special::ClusterCtarank));
         let own = self.code.multiply(DType::U32, rank.into(), Val::constant(part.bytes().into()));
         let start = self.code.add(DType::U32, buffer, own);
-        let (steps, owner) = (self.steps_from(start, part, &layout, false).1, self.is_owner(&layout));
+        let steps = self.steps_from(start, part, &layout, false).1;
+        // ptxas branches around each `st.async`. Where every thread has the whole value, each serves one block.
+        let (blocks, everywhere) =
+            (self.unit.options.cluster, layout.registers() == layout.space().shape().iter().product::<u32>() as usize);
+        let (owner, ranks) = if everywhere {
+            let chosen = self.code.compare(CompareOp::Lt, DType::U32, self.team.thread, Val::constant(blocks.into()));
+            (chosen, vec![self.served_block()])
+        } else {
+            (self.is_owner(&layout), (0..blocks).map(|block| Val::constant(block.into())).collect())
+        };
         for (addr, registers) in steps {
             let word = |&register: &u32| match (dtype, vals[register as usize]) {
                 (DType::Bool, val) => {
@@ -95,9 +132,9 @@ impl Emitter<'_> {
             };
             let values: Vec<ptx::Operand> = registers.iter().map(word).collect();
             let (ty, base) = (if dtype.bits() == 64 { Ty::B64 } else { Ty::B32 }, addr.base.reg());
-            for block in 0..self.unit.options.cluster {
-                let addr = Address::new(self.in_block(base.map_or(Val::ZERO, Val::from), block), addr.offset);
-                let mbar = self.in_block(barrier, block).into();
+            for &rank in &ranks {
+                let addr = Address::new(self.in_rank(base.map_or(Val::ZERO, Val::from), rank), addr.offset);
+                let mbar = self.in_rank(barrier, rank).into();
                 self.code.guarded(owner, Memory::StoreAsync { ty, addr, values: values.clone(), mbar });
             }
         }

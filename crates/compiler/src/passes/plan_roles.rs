@@ -15,9 +15,9 @@ const NAMED_BARRIERS: u32 = 15;
 
 pub fn run(unit: &mut Unit) -> Result {
     let (span, options) = (unit.f.span, &unit.options);
-    if !(1..=8).contains(&options.cluster) {
+    if !(1..=16).contains(&options.cluster) {
         let message = format!("a cluster cannot have {} blocks", options.cluster);
-        return Err(Error::mistake(span, message, "launch with `cluster` from 1 to 8"));
+        return Err(Error::mistake(span, message, "launch with `cluster` from 1 to 16"));
     }
     if options.cluster > 1 && !options.target.since_hopper() {
         return Err(Error::mistake(span, format!("{} has no clusters", options.target), "launch without `cluster`"));

@@ -92,6 +92,7 @@ static inline CUresult wl_prepare(wl_kernel *kernel, const char *entry) {
     // Roles trade registers within the block's pool, and would wait for ever for any that it lacks.
     WL_TRY(cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, kernel->function));
     if ((registers + 7) / 8 * 8 < WL_REGISTERS) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    if (WL_CLUSTER > 8) WL_TRY(cuFuncSetAttribute(kernel->function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
     if (WL_CLUSTER > 1) {
         WL_TRY(cuOccupancyMaxActiveClusters(&count, kernel->function, &config));
         kernel->resident_blocks = (uint32_t)count * WL_CLUSTER;
