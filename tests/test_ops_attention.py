@@ -199,6 +199,13 @@ def test_very_large_logits_pick_one_key(device, size):
     assert all(gradient.isfinite().all() for gradient in gradients)
 
 
+def test_autocast_rounds_the_inputs(device):
+    q, k, v = inputs = operands(device, 1, 1, 40, 40, 64)
+    with torch.autocast(device, HALF):
+        got = wl.ops.attention(q.float(), k.float(), v)
+    assert torch.equal(got, wl.ops.attention(*inputs))
+
+
 def test_the_operator_traces(device):
     inputs = operands(device, 1, 1, 40, 40, 64)
     compiled = torch.compile(wl.ops.attention, backend="aot_eager", fullgraph=True)

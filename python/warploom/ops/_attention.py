@@ -39,6 +39,9 @@ def attention(
 
     `fast_fp8` lets fp8 inputs have their probabilities rounded to fp8 too, for an error of about 2.5%.
     """
+    if q.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(q.device.type):
+        dtype = torch.get_autocast_dtype(q.device.type)
+        q, k, v = (x.to(dtype) if x.dtype in (torch.float32, torch.float16, torch.bfloat16) else x for x in (q, k, v))
     if q_offsets is not None and k_offsets is None:
         if q.shape[2:3] != k.shape[2:3]:
             raise ValueError("attention: `k_offsets` is needed when `q` and `k` differ in length")
