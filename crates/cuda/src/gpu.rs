@@ -115,7 +115,8 @@ pub fn driver_version() -> Result<u32, Error> {
     let mut version = 0;
     // SAFETY: loading the driver runs only its own initializers. The query needs no `cuInit`, and writes one integer.
     unsafe {
-        if !sys::is_culib_present() {
+        if ["libcuda.so", "libcuda.so.1", "nvcuda.dll"].into_iter().all(|name| libloading::Library::new(name).is_err())
+        {
             return Err(Error::NoDriver);
         }
         match call!(cuDriverGetVersion(&mut version)) {
