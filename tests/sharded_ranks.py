@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import sys
 import time
 import traceback
@@ -54,9 +55,10 @@ def gradients(group, **options):
     (*inputs, expert), tokens, own = whole_layer(group)
     x, w_in, w_out, weight = (tensor.requires_grad_() for tensor in inputs)
     grad = torch.randn(x.shape).to(x)
-    want = torch.autograd.grad(loop_over_experts(*inputs, expert), inputs, grad.float())
+    # Sums, since a gradient that is passed to autograd makes every process import SymPy.
+    want = torch.autograd.grad((loop_over_experts(*inputs, expert) * grad).sum(), inputs)
     module = wl.ops.ShardedExperts(w_in[own], w_out[own], group, **options)
-    module(x[tokens], weight[tokens], expert[tokens]).backward(grad[tokens])
+    (module(x[tokens], weight[tokens], expert[tokens]) * grad[tokens]).sum().backward()
     assert_rows_close(x.grad[tokens], want[0][tokens])
     assert_rows_close(module.w_in.grad.flatten(1), want[1][own].flatten(1))
     assert_rows_close(module.w_out.grad.flatten(1), want[2][own].flatten(1))
@@ -93,7 +95,12 @@ def fails_in_time(module, message):
 
 
 torch.set_num_threads(1)
-dist.init_process_group("gloo")
+if DEVICE == "cpu":
+    with case("the manual's example"):
+        page = (Path(__file__).parents[1] / "docs/ops-sharded.md").read_text(encoding="utf-8")
+        exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+if not dist.is_initialized():
+    dist.init_process_group("gloo")
 pair, _ = dist.new_subgroups(2)
 PEERS = {"transport": "peers", "max_tokens": 40, "k": 2, "timeout": 20}
 for name, group in (("two", pair), ("four", None)):

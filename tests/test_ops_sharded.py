@@ -22,6 +22,7 @@ def outcomes(device, tmp_path_factory):
     path = os.pathsep.join([str(Path(wl.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     environment = {"PYTHONPATH": path.rstrip(os.pathsep), "TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES": "1"}
     environment |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    environment |= {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", *loopback, script, device, folder]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
@@ -31,9 +32,10 @@ def outcomes(device, tmp_path_factory):
 
 CASES = ["two ranks", "four ranks", "gradients on two ranks", "gradients on four ranks", "fp8", "peers"]
 CASES += ["ranks that differ", "a rank that stalls", "a rank that dies"]
+CASES += [pytest.param("the manual's example", marks=pytest.mark.simulator), pytest.param("NCCL", marks=pytest.mark.gpu)]
 
 
-@pytest.mark.parametrize("name", [*CASES, pytest.param("NCCL", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", CASES)
 def test_processes(outcomes, name):
     for rank, own in enumerate(outcomes):
         assert own[name] == "passed", f"rank {rank}: {own[name]}"
