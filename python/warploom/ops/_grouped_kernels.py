@@ -4,7 +4,8 @@ Rows are sorted by group, and `ends` says where each group ends. A *tile* is BT 
 product of a tile with 2 BN rows of that group's matrix: BN gate rows and their up rows, or 2 BN plain ones.
 
 The tensor cores take rows of their left operand 64 at a time, and columns of the right one 8 at a time. With SWAP the
-matrix is the left operand, so that a tile can have 16 rows, or 144, and little of it is padding.
+matrix is the left operand, so that a tile can have 16 rows, or 144, and little of it is padding. Results then
+leave in pieces of PIECE rows, and a group's last tile is multiplied as one piece if it has no more rows than that.
 """
 
 import warploom as wl
@@ -21,7 +22,7 @@ PATCH_TILES = 16
 def grouped(
     x, source, w, out, ends, scales, R, G, N, K,
     BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
-    SWAP: tl.constexpr, GATED: tl.constexpr, BY_K: tl.constexpr, FILL: tl.constexpr,
+    SWAP: tl.constexpr, PIECE: tl.constexpr, GATED: tl.constexpr, BY_K: tl.constexpr, FILL: tl.constexpr,
 ):  # fmt: skip
     """out[row] = x[row] @ w[the row's group].T, through SwiGLU if GATED. Each block takes every n-th job.
 
@@ -58,19 +59,28 @@ def grouped(
 
     with wl.role("math", warps=WARPS):
         for group, first, count, m, n, depth in work:
-            if scales is None:
-                left, right = multiply(operands, depth, BT, BN, BK, SWAP)
-            else:
+            corner = first, count, m, n
+            if scales is not None:
                 rows = tl.minimum(m + tl.arange(0, BT), count - 1) + first
                 rows = rows if source is None else tl.load(source + rows)
                 blocks = _scale_rows(scales[1], group, n, n + (N if GATED else BN), N * (2 if GATED else 1), K)
                 by_row = scales[0] + rows.to(tl.int64) * tl.cdiv(K, SCALE_BLOCK)
-                left, right = _multiply_scaled(operands, depth, by_row, blocks, BT, BN, SWAP)
-            if GATED:
-                store_ragged(out, first, count, [m, n], finish(silu(left) * right, out.dtype, SWAP))
+                _store(out, corner, _multiply_scaled(operands, depth, by_row, blocks, BT, BN, SWAP), GATED, SWAP)
+            elif PIECE < BT and count - m <= PIECE:
+                _store(out, corner, multiply(operands, depth, PIECE, BN, BK, SWAP), GATED, SWAP)
             else:
-                store_ragged(out, first, count, [m, n], finish(left, out.dtype, SWAP))
-                store_ragged(out, first, count, [m, n + BN], finish(right, out.dtype, SWAP))
+                _store(out, corner, multiply(operands, depth, BT, BN, BK, SWAP), GATED, SWAP)
+
+
+@wl.jit
+def _store(out, corner, halves, GATED: tl.constexpr, SWAP: tl.constexpr):
+    first, count, m, n = corner
+    PIECE: tl.constexpr = out.block_shape[2]
+    BN: tl.constexpr = out.block_shape[3]
+    for j in tl.static_range(1 if GATED else 2):
+        tile = finish(silu(halves[0]) * halves[1] if GATED else halves[j], out.dtype, SWAP)
+        for i in tl.static_range(tile.shape[0] // PIECE):
+            store_ragged(out, first, count, [m + i * PIECE, n + j * BN], wl.part(tile, i, tile.shape[0] // PIECE))
 
 
 @wl.jit
@@ -91,11 +101,12 @@ def matrix_rows(w, group, n, k, GATED: tl.constexpr, BY_K: tl.constexpr):
 
 
 @wl.jit
-def multiply(operands, depth, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, SWAP: tl.constexpr):
-    """The two halves of one job's sums."""
-    acc = tl.zeros((2 * BN, BT) if SWAP else (BT, 2 * BN), tl.float32)
+def multiply(operands, depth, ROWS: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, SWAP: tl.constexpr):
+    """The two halves of one job's sums, for the first ROWS of its tile."""
+    acc = tl.zeros((2 * BN, ROWS) if SWAP else (ROWS, 2 * BN), tl.float32)
     for _ in range(0, depth, BK):
         tile, matrix = operands.pop()
+        tile = wl.part(tile, 0, tile.shape[0] // ROWS)
         acc = tl.dot(matrix, tile.T, acc) if SWAP else tl.dot(tile, matrix.T, acc)
     AXIS: tl.constexpr = 0 if SWAP else 1
     return wl.part(acc, 0, 2, axis=AXIS), wl.part(acc, 1, 2, axis=AXIS)

@@ -22,6 +22,7 @@ class Tiles(NamedTuple):
     stages: int
     warps: int
     swap: bool
+    piece: int
 
 
 class Crew(NamedTuple):
@@ -54,15 +55,11 @@ def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: b
     bt = min(heights, key=lambda bt: _expected_tiles(mean, bt) * (bt + FIXED_ROWS))
     # Few rows are bound by reading the matrices, which smaller jobs spread over more multiprocessors.
     bn, warps = (128, 8) if card.blackwell or (card.hopper and bt > 32) else (64, 4)
+    bk, piece = SCALE_BLOCK if scaled or (card.hopper and bt <= 32) else 64, bt // 3 if bt % 3 == 0 else bt
     # The overlapped kernel's results pass through a pipe, and the others' are staged in whatever is left.
-    results = 2 * min(bt, 2 * piece_rows(bt)) * bn if overlapped else min(2 * bt * bn, 16384)
-    stages = min(12, (card.shared_bytes - CONTROL_BYTES - results) // ((bt + 2 * bn) * 128))
-    return Tiles(bt, bn, SCALE_BLOCK if scaled else 64, stages, warps, bt != 128)
-
-
-def piece_rows(bt: int) -> int:
-    """The rows of a result that the overlapped kernel hands to its storing role at once. More would cost a stage."""
-    return bt if bt <= 128 else bt // 3
+    results = 2 * min(bt, 2 * piece) * bn if overlapped else min(2 * bt * bn, 16384)
+    step = (bt + 2 * bn) * bk * (1 if scaled else 2)
+    return Tiles(bt, bn, bk, min(12, (card.shared_bytes - CONTROL_BYTES - results) // step), warps, bt != 128, piece)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -77,7 +74,7 @@ def _expected_tiles(mean: float, height: int) -> float:
 def choose_crew(rows: int, experts: int, hidden: int, inner: int, tiles: Tiles, card: Card) -> Crew:
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
-    return Crew(max(1, blocks // 8), blocks, blocks, blocks // 8, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
+    return Crew(max(1, blocks // 3), blocks, blocks, blocks // 8, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
 
 
 def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:

@@ -33,11 +33,11 @@ def overlapped(
     x, stride, w_in, w_out, weight, ends, source, place, out, packed, hidden, hidden_out, y, y_out,
     tickets, packed_ok, hidden_ok, y_ok, T, E, H, I, senders, workers, leavers, lag,
     K: tl.constexpr, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
-    SWAP: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+    SWAP: tl.constexpr, PIECE: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
 ):  # fmt: skip
-    """`tickets` and the flags start at zero. Results leave in pieces as high as the blocks of `hidden_out`."""
+    """`tickets` and the flags start at zero."""
     ups, downs = tl.cdiv(I, BN), tl.cdiv(H, 2 * BN)
-    PIECE: tl.constexpr = hidden_out.block_shape[0]
+    BATCH: tl.constexpr = min(K, 8)
     follow_previous_kernel()
     block = _take(tickets)
 
@@ -80,22 +80,21 @@ def overlapped(
                     else:
                         operands.push(hidden.load([tile * BT, k]), matrix_rows(w_out, e, j * 2 * BN, k, False, False))
         with wl.role("math", warps=WARPS):
-            for up, _, _, _, _, _, _ in work:
-                left, right = multiply(operands, H if up else I, BT, BN, BK, SWAP)
-                if up:
-                    _push_pieces(results, finish(silu(left) * right, y_out.dtype, SWAP), BT // PIECE)
+            for up, _, _, _, _, count, m in work:
+                if PIECE < BT and count - m <= PIECE:
+                    _push(results, up, multiply(operands, H if up else I, PIECE, BN, BK, SWAP), hidden_out, SWAP)
                 else:
-                    _push_pieces(results, finish(left, y_out.dtype, SWAP), BT // PIECE)
-                    _push_pieces(results, finish(right, y_out.dtype, SWAP), BT // PIECE)
+                    _push(results, up, multiply(operands, H if up else I, BT, BN, BK, SWAP), hidden_out, SWAP)
         with wl.role("store", warps=1):
             for up, _, tile, j, first, count, m in work:
+                height = PIECE if count - m <= PIECE else BT
                 if up:
-                    for row in tl.static_range(0, BT, PIECE):
+                    for row in range(0, height, PIECE):
                         hidden_out.store([tile * BT + row, j * BN], results.pop())
                     wl.signal(hidden_ok + tile)
                 else:
-                    for n in tl.static_range(0, 2 * BN, BN):
-                        for row in tl.static_range(0, BT, PIECE):
+                    for n in range(0, 2 * BN, BN):
+                        for row in range(0, height, PIECE):
                             store_ragged(y_out, first, count, [m + row, j * 2 * BN + n], results.pop())
                     wl.signal(y_ok + j)
 
@@ -113,17 +112,16 @@ def overlapped(
         with wl.role("fetch", warps=4):
             for t, n in batches:
                 tokens, columns = t + tl.arange(0, ROWS)[:, None], n + tl.arange(0, 2 * BN)[None, :]
-                for i in range(K):
-                    rows = tl.load(place + tokens * K + i, mask=tokens < T, other=-1)
-                    term = tl.load(y + rows.to(tl.int64) * H + columns, mask=(rows >= 0) & (columns < H))
-                    terms.push(term, tl.load(weight + tokens * K + i, mask=rows >= 0))
+                for i in range(0, K, BATCH):
+                    for rows in [_choice(place, tokens, i + own, T, K, -1) for own in range(BATCH)]:
+                        terms.push(tl.load(y + rows.to(tl.int64) * H + columns, mask=(rows >= 0) & (columns < H)))
         with wl.role("sum", warps=4):
             for t, n in batches:
                 tokens, columns = t + tl.arange(0, ROWS)[:, None], n + tl.arange(0, 2 * BN)[None, :]
                 acc = tl.zeros((ROWS, 2 * BN), tl.float32)
-                for _ in range(K):
-                    term, share = terms.pop()
-                    acc += term.to(tl.float32) * share.to(tl.float32)
+                for i in range(0, K, BATCH):
+                    for share in [_share(weight, place, tokens, i + own, T, K) for own in range(BATCH)]:
+                        acc += terms.pop().to(tl.float32) * share
                 tl.store(out + tokens.to(tl.int64) * H + columns, acc, mask=(tokens < T) & (columns < H))
 
 
@@ -142,7 +140,7 @@ def _hand_out(work, notices, ticket, packed_ok, hidden_ok, ends, E, ups, downs, 
             i, j = tl.swizzle2d(own // across, own % across, tiles, across, PATCH_TILES)
             tile = i + (up_before if up else down_before)
             wl.wait((packed_ok if up else hidden_ok) + tile, 1 if up else ups)
-            work.push(up, turn if up else turn - lag, tile, j, first, count, i * BT)
+            work.push(up, turn if up else turn - lag, tile, j, first, up_count if up else count, i * BT)
             notices.pop()
             job = _take(ticket)
         before += up_tiles * ups + down_tiles * downs
@@ -170,9 +168,29 @@ def _take(ticket):
 
 
 @wl.jit
-def _push_pieces(pipe, tile, PIECES: tl.constexpr):
-    for i in tl.static_range(PIECES):
-        pipe.push(wl.part(tile, i, PIECES))
+def _push(results, up, halves, out, SWAP: tl.constexpr):
+    if up:
+        _push_pieces(results, finish(silu(halves[0]) * halves[1], out.dtype, SWAP), out.block_shape[0])
+    else:
+        for half in halves:
+            _push_pieces(results, finish(half, out.dtype, SWAP), out.block_shape[0])
+
+
+@wl.jit
+def _push_pieces(results, tile, PIECE: tl.constexpr):
+    for i in tl.static_range(tile.shape[0] // PIECE):
+        results.push(wl.part(tile, i, tile.shape[0] // PIECE))
+
+
+@wl.jit
+def _choice(table, tokens, i, T, K: tl.constexpr, other):
+    return tl.load(table + tokens * K + i, mask=(tokens < T) & (i < K), other=other)
+
+
+@wl.jit
+def _share(weight, place, tokens, i, T, K: tl.constexpr):
+    used = _choice(place, tokens, i, T, K, -1) >= 0
+    return tl.where(used, _choice(weight, tokens, i, T, K, 0).to(tl.float32), 0.0)
 
 
 @wl.jit

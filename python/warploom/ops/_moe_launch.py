@@ -12,12 +12,14 @@ from warploom.ops import _grouped_kernels, _moe_kernel, _routing_kernels
 from warploom.ops._matmul_config import card_of
 from warploom.ops._matmul_kernels import SCALE_BLOCK
 from warploom.ops._moe_checks import FP8
-from warploom.ops._moe_config import Crew, Tiles, choose_crew, choose_tiles, piece_rows
+from warploom.ops._moe_config import Crew, Tiles, choose_crew, choose_tiles
 from warploom.tools.ragged_tma import create_ragged_descriptor
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 # What a descriptor asks of its address and strides.
 ALIGNMENT = 16
+# Up to so many assignments, comparing all pairs takes less time than a second launch.
+FEW = 4096
 
 
 def route(logits: Tensor, k: int, normalize: bool) -> tuple[Tensor, Tensor]:
@@ -38,8 +40,14 @@ def sort(expert: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
     ends, source, place = (expert.new_empty(shape, dtype=torch.int32) for shape in (experts, count, expert.shape))
     if count == 0:
         return ends.zero_(), source, place
+    expert = expert.contiguous()
+    if count <= FEW:
+        _routing_kernels.sort_few[(cdiv(max(count, experts), 8),)](
+            expert, ends, source, place, count, experts, expert.shape[1], 8, 1024, num_warps=8, **_follows(expert)
+        )
+        return ends, source, place
     # There are at most as many programs as one tile of tallies has rows.
-    block, expert = 128, expert.contiguous()
+    block = 128
     span = cdiv(count, block * block) * block
     programs = cdiv(count, span)
     tallies, firsts = (ends.new_empty((programs, experts)) for _ in range(2))
@@ -119,7 +127,7 @@ def grouped(
     _grouped_kernels.grouped[(min(jobs, card.multiprocessors),)](
         _describe(x, bt, bk) if source is None else (x, x.stride(0)), source,
         _describe(w.mT, 1, bk, 2 * bn) if by_k else _describe_matrices(w, gated, tiles),
-        create_ragged_descriptor(out, [bt, bn]), ends.contiguous(), scales and tuple(s.contiguous() for s in scales),
+        create_ragged_descriptor(out, [tiles.piece, bn]), ends.contiguous(), scales and tuple(s.contiguous() for s in scales),
         count, groups, width, depth, *tiles, gated, by_k, fill, **_follows(x),
     )  # fmt: skip
     return out
@@ -184,7 +192,7 @@ def overlapped(
     crew = crew or choose_crew(tokens * k, experts, width, inner, tiles, card)
     bt, bn, bk = tiles[:3]
     most = tokens * k // bt + min(experts, tokens * k)
-    strips, rows, piece = cdiv(width, 2 * bn), 2048 // bn, piece_rows(bt)
+    strips, rows, piece = cdiv(width, 2 * bn), 2048 // bn, tiles.piece
     flags = x.new_zeros((4, cdiv(max(most, strips), 32) * 32), dtype=torch.int32)
     packed, hidden, y = x.new_empty((most * bt, width)), x.new_empty((most * bt, inner)), x.new_empty(tokens * k, width)
     x, out = _readable(x), x.new_empty((tokens, width))

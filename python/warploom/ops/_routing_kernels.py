@@ -41,6 +41,30 @@ def top_k(
     tl.store(expert + tokens * K + ranks, tl.broadcast_to(ids, (ROWS, WIDTH)), mask=chosen)
 
 
+@wl.jit(do_not_specialize=["count", "E", "K"])
+def sort_few(expert, ends, source, place, count, E, K, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    """A whole sort in one launch, by comparing all pairs. Each program takes ROWS assignments and ROWS experts."""
+    own = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    follow_previous_kernel()
+    keys = _keys(expert, own, count, E)
+    before, upto = tl.zeros((ROWS, BLOCK), tl.int32), tl.zeros((ROWS, BLOCK), tl.int32)
+    for base in range(0, count, BLOCK):
+        others = _keys(expert, base + tl.arange(0, BLOCK), count, E)[None, :]
+        before += others < keys[:, None]
+        upto += others < (own[:, None] + 1) * count
+    rows, used = tl.sum(before, 1), keys < E * count
+    tl.store(ends + own, tl.sum(upto, 1), mask=own < E)
+    tl.store(place + own, tl.where(used, rows, -1), mask=own < count)
+    tl.store(source + rows, tl.where(used, own // K, -1), mask=own < count)
+
+
+@wl.jit
+def _keys(expert, at, count, E):
+    """They rise with the expert and then with the position, and skipped assignments come last."""
+    ids = _ids(expert, at, count, E)
+    return tl.where(ids >= 0, ids, E) * count + at
+
+
 @wl.jit(do_not_specialize=["count", "E", "span"])
 def tally(expert, tallies, place, count, E, span, BLOCK: tl.constexpr):
     """The first half of a stable sort by counting. Each program takes `span` assignments.
