@@ -19,7 +19,7 @@ SHAPES: list[Shape] = [(4096, 2048, 768, 128, 8), (4096, 4096, 14336, 8, 2), (12
 def cases() -> Cases:
     return {
         f"ops.moe {', '.join(map(str, shape))}{', skewed' * skewed}": functools.partial(measure, shape, skewed)
-        for shape in (SHAPES if GPU else [(16, 64, 32, 4, 2)])
+        for shape in (SHAPES if GPU else [(16, 128, 128, 4, 2)])
         for skewed in (False, True)
     }
 
@@ -55,24 +55,38 @@ def operands(shape: Shape, skewed: bool) -> Operands:
     return [normal(tokens, hidden), w_in, w_out, *routing(shape, skewed)]
 
 
+def in_fp8(w_in: Tensor, w_out: Tensor) -> Run:
+    """The layer with these matrices rounded to fp8. Their elements are alike, so one factor suits every block."""
+    narrow = [(w * 256).to(torch.float8_e4m3fn) for w in (w_in, w_out)]
+    scale_in, scale_out = (torch.full_like(w[:, ::128, ::128], 1 / 256, dtype=torch.float32) for w in narrow)
+    return lambda x, _, __, *routed: wl.ops.moe(x, *narrow, *routed, scale_in=scale_in, scale_out=scale_out)
+
+
+@functools.cache
+def peer() -> Run:
+    return torch.compile(sorted_and_grouped, dynamic=False) if GPU else sorted_and_grouped
+
+
 def measure(shape: Shape, skewed: bool) -> Result:
     tokens, hidden, inner, _, k = shape
-    # Each shape gets a compilation of its own, however many came before.
-    torch.compiler.reset()
-    sides: dict[str, Run] = {
-        "ours": wl.ops.moe,
-        "theirs": torch.compile(sorted_and_grouped, dynamic=False) if GPU else sorted_and_grouped,
+    # The weights alone are several times the L2 cache.
+    own = operands(shape, skewed)
+    others: dict[str, Run] = {
         "overlapped": functools.partial(wl.ops.moe, overlap=True),
         "in sequence": functools.partial(wl.ops.moe, overlap=False),
         "four parts": four_parts,
-        "copy": lambda x, w_in, w_out, *_: w_out.clone(),
+        "fp8": in_fp8(*own[1:3]),
     }
-    # The weights alone are several times the L2 cache.
-    own = operands(shape, skewed)
+    want = wl.ops.moe(*own)
+    for name, run in others.items():
+        # Each of fp8's four roundings moves an element by about 2**-5. The schedules give the same bits.
+        error = ((run(*own) - want).norm() / want.norm()).item()
+        if not error <= (2**-3 if name == "fp8" else 0):
+            raise AssertionError(f"wrong result: {name} is off by {error:.3g} of its norm")
+    sides = {"ours": wl.ops.moe, "theirs": peer(), **others, "copy": lambda x, w_in, w_out, *_: w_out.clone()}
     times = race_operators(sides, lambda: own, calls=2)
     rates = {name: 6 * tokens * k * hidden * inner / 1e12 / seconds for name, seconds in times.items()}
     weights_read = own[-1].unique().numel() * 3 * hidden * inner * 2
     share = weights_read / times["ours"] / (2 * own[2].nbytes / times["copy"])
-    schedules = ", ".join(f"{name} {rates[name]:.3g}" for name in ("overlapped", "in sequence", "four parts"))
-    notes = f"{schedules}; weights at {share:.2f} of a copy"
+    notes = ", ".join(f"{name} {rates[name]:.4g}" for name in others) + f"; weights at {share:.3f} of a copy"
     return Result("TFLOP/s", rates["ours"], "Inductor" if GPU else "PyTorch", rates["theirs"], notes)

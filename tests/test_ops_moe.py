@@ -19,7 +19,7 @@ def check_both_schedules(*arguments):
 
 @pytest.mark.parametrize(
     "sizes",
-    [{}, {"tokens": 200, "hidden": 328, "inner": 136, "experts": 2}, {"k": 3, "experts": 9, "dtype": torch.half}],
+    [{}, {"tokens": 200, "hidden": 328, "inner": 136, "experts": 2}, {"k": 11, "experts": 9, "dtype": torch.half}],
 )
 def test_matches_a_loop_over_experts(device, sizes):
     check_both_schedules(*layer(device, **sizes))
@@ -59,6 +59,17 @@ def test_any_number_of_blocks_may_be_resident(device, crew):
     """A checked launch holds four blocks at a time and starts them out of order, and a GPU holds fewer than 300."""
     arguments = layer(device)
     assert torch.equal(_moe_launch.overlapped(*arguments, crew=crew), wl.ops.moe(*arguments, overlap=False))
+
+
+@pytest.mark.parametrize("mean", [84, 132])
+def test_groups_that_end_at_and_just_past_a_piece_or_a_tile(device, mean):
+    """On Hopper these means choose tiles of 96 and 144 rows, whose pieces are a third of that."""
+    tile = 96 if mean < 96 else 144
+    counts = [tile // 3, tile // 3 + 1, tile, tile + 1]
+    counts.append(5 * mean - sum(counts))
+    *arguments, _ = layer(device, tokens=5 * mean, hidden=72, experts=5, k=1)
+    expert = torch.arange(5).repeat_interleave(torch.tensor(counts))[torch.randperm(5 * mean), None]
+    check_both_schedules(*arguments, expert.to(device))
 
 
 def test_gradients(device):

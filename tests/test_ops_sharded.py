@@ -32,7 +32,10 @@ def outcomes(device, tmp_path_factory):
 
 CASES = ["two ranks", "four ranks", "gradients on two ranks", "gradients on four ranks", "fp8", "peers"]
 CASES += ["ranks that differ", "a rank that stalls", "a rank that dies"]
-CASES += [pytest.param("the manual's example", marks=pytest.mark.simulator), pytest.param("NCCL", marks=pytest.mark.gpu)]
+CASES += [
+    pytest.param("the manual's example", marks=pytest.mark.simulator),
+    pytest.param("NCCL", marks=pytest.mark.gpu),
+]
 
 
 @pytest.mark.parametrize("name", CASES)

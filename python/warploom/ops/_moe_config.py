@@ -74,8 +74,8 @@ def _expected_tiles(mean: float, height: int) -> float:
 def choose_crew(rows: int, experts: int, hidden: int, inner: int, tiles: Tiles, card: Card) -> Crew:
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
-    return Crew(max(1, blocks // 3), blocks, blocks, blocks // 8, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
+    return Crew(max(1, blocks // 3), blocks, blocks, blocks // 6, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
 
 
 def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:
-    return False
+    return card.hopper and inner >= 4096 and rows >= 256 * experts

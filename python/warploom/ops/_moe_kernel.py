@@ -37,28 +37,32 @@ def overlapped(
 ):  # fmt: skip
     """`tickets` and the flags start at zero."""
     ups, downs = tl.cdiv(I, BN), tl.cdiv(H, 2 * BN)
+    # Several senders share a high tile, so that the first is ready soon. A combiner looks up several choices at once.
+    CHUNKS: tl.constexpr = 4 if BT > 32 else 1
     BATCH: tl.constexpr = min(K, 8)
     follow_previous_kernel()
     block = _take(tickets)
 
     if block < senders:
-        tiles, pieces = wl.pipe(stages=2), wl.pipe(stages=DEPTH)
+        chunks, pieces = wl.pipe(stages=2), wl.pipe(stages=DEPTH)
+        span = tl.cdiv(H, CHUNKS * BK) * BK
         with wl.role("gather", warps=4):
-            tile, before = block, 0
+            chunk, before = block, 0
             for e in range(E):
                 first, count = _rows_of(ends, e, E)
-                while tile < before + tl.cdiv(count, BT):
-                    tiles.push(tile)
+                while chunk // CHUNKS < before + tl.cdiv(count, BT):
+                    tile, left = chunk // CHUNKS, chunk % CHUNKS * span
+                    chunks.push(tile, left)
                     rows = (tile - before) * BT + tl.arange(0, BT)[:, None]
                     starts = x + tl.load(source + first + rows, mask=rows < count).to(tl.int64) * stride
-                    for k in range(0, H, BK):
+                    for k in range(left, min(left + span, H), BK):
                         columns = k + tl.arange(0, BK)[None, :]
                         pieces.push(tl.load(starts + columns, mask=(rows < count) & (columns < H)))
-                    tile += senders
+                    chunk += senders
                 before += tl.cdiv(count, BT)
         with wl.role("send", warps=1):
-            for tile in tiles:
-                for k in range(0, H, BK):
+            for tile, left in chunks:
+                for k in range(left, min(left + span, H), BK):
                     packed.store([tile * BT, k], pieces.pop())
                 wl.signal(packed_ok + tile)
 
@@ -67,7 +71,7 @@ def overlapped(
         operands, results = wl.pipe(stages=STAGES), wl.pipe(stages=min(BT // PIECE, 2))
         with wl.role("watch", warps=1):
             leaves = block < senders + leavers
-            _hand_out(work, notices, tickets + 1, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT)
+            _hand_out(work, notices, tickets + 1, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT, CHUNKS)
         with wl.role("load", warps=1 if tl.target_info.cuda_capability_geq(9) else 4):
             for up, e, tile, j, _, _, _ in work:
                 steps = tl.cdiv(H if up else I, BK)
@@ -126,7 +130,7 @@ def overlapped(
 
 
 @wl.jit
-def _hand_out(work, notices, ticket, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT: tl.constexpr):
+def _hand_out(work, notices, ticket, packed_ok, hidden_ok, ends, E, ups, downs, lag, leaves, BT, CHUNKS):
     """Takes jobs, and pushes each once its tile is ready."""
     job, before, up_before, down_before = _take(ticket), 0, 0, 0
     for turn in range(E):
@@ -139,7 +143,7 @@ def _hand_out(work, notices, ticket, packed_ok, hidden_ok, ends, E, ups, downs, 
             tiles, across = up_tiles if up else down_tiles, ups if up else downs
             i, j = tl.swizzle2d(own // across, own % across, tiles, across, PATCH_TILES)
             tile = i + (up_before if up else down_before)
-            wl.wait((packed_ok if up else hidden_ok) + tile, 1 if up else ups)
+            wl.wait((packed_ok if up else hidden_ok) + tile, CHUNKS if up else ups)
             work.push(up, turn if up else turn - lag, tile, j, first, up_count if up else count, i * BT)
             notices.pop()
             job = _take(ticket)

@@ -196,7 +196,7 @@ def overlapped(
     flags = x.new_zeros((4, cdiv(max(most, strips), 32) * 32), dtype=torch.int32)
     packed, hidden, y = x.new_empty((most * bt, width)), x.new_empty((most * bt, inner)), x.new_empty(tokens * k, width)
     x, out = _readable(x), x.new_empty((tokens, width))
-    senders, combiners = min(crew.senders, most), min(crew.combiners, cdiv(tokens, rows) * strips)
+    senders, combiners = min(crew.senders, tokens * k), min(crew.combiners, cdiv(tokens, rows) * strips)
     _moe_kernel.overlapped[(senders + crew.workers + combiners,)](
         x, x.stride(0), _describe_matrices(w_in, True, tiles), _describe_matrices(w_out, False, tiles),
         weight.contiguous(), *sort(expert, experts), out,
