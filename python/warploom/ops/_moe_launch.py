@@ -127,7 +127,8 @@ def grouped(
     _grouped_kernels.grouped[(min(jobs, card.multiprocessors),)](
         _describe(x, bt, bk) if source is None else (x, x.stride(0)), source,
         _describe(w.mT, 1, bk, 2 * bn) if by_k else _describe_matrices(w, gated, tiles),
-        create_ragged_descriptor(out, [tiles.piece, bn]), ends.contiguous(), scales and tuple(s.contiguous() for s in scales),
+        create_ragged_descriptor(out, [tiles.piece, bn]), ends.contiguous(),
+        scales and tuple(scale.contiguous() for scale in scales),
         count, groups, width, depth, *tiles, gated, by_k, fill, **_follows(x),
     )  # fmt: skip
     return out
