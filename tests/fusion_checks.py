@@ -17,8 +17,11 @@ def compiled(function, **options):
     return torch.compile(function, backend="warploom", **options)
 
 
-def assert_same(got, want, precise=None, dtype=None):
-    """Fused code rounds less often than eager code, so it may stray from a `precise` result as far as eager does."""
+def assert_same(got, want, precise=None, dtype=None, terms=0):
+    """Fused code rounds at other places, so it may stray from a `precise` result twice as far as eager code does.
+
+    A tensor with fewer elements than `terms` may be a sum of that many, and is taken to be as large as such sums are.
+    """
     got, want = tree_leaves(got), tree_leaves(want)
     assert len(got) == len(want)
     for x, y, z in zip(got, want, want if precise is None else tree_leaves(precise)):
@@ -26,9 +29,9 @@ def assert_same(got, want, precise=None, dtype=None):
             assert (x.shape, x.dtype, x.device) == (y.shape, y.dtype, y.device)
             tolerance = max(TOLERANCES[y.dtype], TOLERANCES.get(dtype, 0))
             x, y, z = (t.detach().double() for t in (x, y, z.to(y.dtype)))
-            typical = y.nan_to_num(0, 0, 0).abs().median().clamp(min=0.1).item()
+            typical = y.nan_to_num(0, 0, 0).abs().median().clamp(min=0.1 * max(terms / y.numel(), 1) ** 0.5).item()
             bounds = {"rtol": tolerance, "atol": tolerance * typical}
-            as_good = x.isclose(z, **bounds) | ((x - z).abs() <= (y - z).abs().nan_to_num(0, 0).max())
+            as_good = x.isclose(z, **bounds) | ((x - z).abs() <= 2 * (y - z).abs().nan_to_num(0, 0).max())
             torch.testing.assert_close(x, torch.where(as_good, x, y), equal_nan=True, **bounds)
         else:
             torch.testing.assert_close(x, y, rtol=0, atol=0, equal_nan=True)

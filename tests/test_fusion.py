@@ -16,6 +16,11 @@ from warploom.fusion import _products
 HALF = torch.bfloat16
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def launches(function, *args):
     """Checks the result, and counts the kernels that made it. None of its operators may run in PyTorch."""
     programs = []

@@ -122,6 +122,6 @@ def test_a_random_graph(seed, device):
     inputs = [x.requires_grad_(seed % 2 == 0) for x in inputs]
     got = with_gradients(compiled(graph, dynamic=seed % 5 == 3, fullgraph=True), *inputs)
     want = with_gradients(graph, *inputs)
-    assert_same(got, want, with_gradients(graph, *widened(inputs)))
+    assert_same(got, want, with_gradients(graph, *widened(inputs)), terms=sum(y.numel() for y in want[0]))
     for x, y in zip(got[0], want[0]):
         assert x.is_contiguous() == y.is_contiguous()

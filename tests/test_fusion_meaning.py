@@ -9,7 +9,12 @@ import torch.nn.functional as F
 from fusion_checks import assert_same, compilations, compiled, widened, with_gradients
 
 import warploom as wl
-from warploom.fusion import _program
+from warploom.fusion import _attention_operators, _products, _program
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def test_mutation_and_aliasing(device):
@@ -112,6 +117,28 @@ def test_a_new_batch_size_compiles_nothing(device):
         for batch in (2, 16, 23):
             step(batch)
     assert not kernels
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_recorded_launches_follow_their_buffers(mode, device, monkeypatch):
+    def function(x, y):
+        heads = (x @ y.T + x[:, :1]).view(1, 48, 2, 24).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+
+    def step(x_start, y_start):
+        kept.append(torch.randn(8000, device=device).div(4).bfloat16())
+        args = [kept[-1][start:][: 48 * 64].view(48, 64).detach().requires_grad_() for start in (x_start, y_start)]
+        with mode():
+            got, want = with_gradients(fused, *args), with_gradients(function, *args)
+            assert_same(got, want, with_gradients(function, *widened(args)))
+
+    fused, kept = compiled(function), []
+    # Operands that overlap at two distances, that lie apart, and that must be copied to be aligned.
+    for starts in [(0, 64), (0, 128), (0, 4000), (1, 4000), (1, 4000)]:
+        step(*starts)
+    monkeypatch.delattr(_products, "multiply")
+    monkeypatch.delattr(_attention_operators, "forward_into")
+    step(9, 4008)
 
 
 def test_kernels_compile_on_other_threads_and_are_cached(device, monkeypatch, tmp_path):

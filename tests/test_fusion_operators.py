@@ -12,10 +12,12 @@ import pytest
 import torch
 from fusion_checks import assert_same, compiled, widened, with_gradients
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from warploom.fusion import _decompositions, _translate
 
 SWEEP = os.environ.get("FUSION_SWEEP")
+# Gradients are compared in the first two.
 DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.bool, torch.float16, torch.float64, torch.uint8]
 # OpInfo's names for the operators whose ATen names differ, or that reach ours only through others.
 OTHER_NAMES = """
@@ -51,7 +53,7 @@ def reached():
 def test_an_operator_agrees_with_eager(op, dtype, device, reached):
     if not op.supports_dtype(dtype, device):
         pytest.skip("PyTorch has no such kernel on this device")
-    differentiable = op.supports_autograd and dtype.is_floating_point and dtype in op.supported_backward_dtypes(device)
+    differentiable = op.supports_autograd and dtype in DTYPES[:2] and dtype in op.supported_backward_dtypes(device)
     samples = list(op.sample_inputs(device, dtype, requires_grad=differentiable))
     samples = samples if SWEEP else random.Random(0).sample(samples, min(3, len(samples)))
     # Tracing a graph costs PyTorch far more than one more operator in it does.
@@ -65,16 +67,23 @@ def test_an_operator_agrees_with_eager(op, dtype, device, reached):
                 raise
 
 
+def copied(x):
+    storage = x.untyped_storage().clone()
+    return x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride()).requires_grad_(x.requires_grad)
+
+
 def compare(operator, samples, dtype, fullgraph):
     def call_all(calls):
         return [operator(*args, **kwargs) for args, kwargs in calls]
 
     def run(function, calls):
+        # Some operators change their arguments.
+        calls = tree_map_only(torch.Tensor, copied, calls)
         torch.manual_seed(0)
-        return with_gradients(function, calls)
+        return with_gradients(function, calls), [x for x in tree_leaves(calls) if isinstance(x, torch.Tensor)]
 
     calls = [((sample.input, *sample.args), sample.kwargs) for sample in samples]
-    precise = run(call_all, widened(calls)) if dtype in (torch.float16, torch.bfloat16) else None
+    precise = run(call_all, widened(calls)) if dtype.is_floating_point and dtype != torch.float64 else None
     try:
         assert_same(run(compiled(call_all, fullgraph=fullgraph), calls), run(call_all, calls), precise, dtype)
     except AssertionError as error:

@@ -4,11 +4,13 @@ use std::fmt::Write;
 
 use warploom_ir::DType;
 
-use crate::body::Body;
+use crate::body::{Body, Store};
 use crate::domain::Kind;
 use crate::graph::{NodeId, View};
 use crate::index::{Axis, Index};
+use crate::prepare::ALIGNMENT;
 use crate::realize::Analysis;
+use crate::size::Size;
 use crate::value::{Value, ValueId};
 
 /// The tensor cores idle while an epilogue runs, and the sums leave it few registers.
@@ -30,10 +32,15 @@ pub fn fits(analysis: &Analysis<'_>, body: &Body, members: &[NodeId]) -> bool {
     });
     let cost = |&id: &ValueId| if let Value::Apply { function, .. } = values[id].value { function.cost() } else { 0 };
     let tiles = body.loads().filter(|(.., at)| at.depends_on(Axis::Row) && at.depends_on(Axis::Column));
+    // Rows that TMA cannot store are rearranged in shared memory, which has room for one result.
+    let aligned = body.stores.iter().all(|Store { node, at, .. }| {
+        let unit = Size::from(ALIGNMENT / i64::from(nodes[*node].dtype.bytes()));
+        at.strides().is_some_and(|[batch, row, _]| batch.over(&unit).and(row.over(&unit)).is_some())
+    });
     plain
         && stored
         && nodes[product].op.inputs().iter().all(|operand| !members.contains(operand))
-        && body.stores.len() <= OUTPUTS
+        && body.stores.len() <= if aligned { OUTPUTS } else { 1 }
         && tiles.count() <= TILES
         && body.used.iter().map(cost).sum::<u32>() <= INSTRUCTIONS
 }

@@ -42,11 +42,13 @@ pub struct Node {
 pub enum Op {
     /// The next argument of the program.
     Input,
-    /// Something that the caller runs. Those that are `ordered`, such as random ones, keep their order.
+    /// Something that the caller runs. Those that are `ordered`, such as random ones, keep their order. One that
+    /// `fills` is given its results, and does nothing but launch kernels.
     Call {
         index: usize,
         arguments: Vec<Argument>,
         ordered: bool,
+        fills: bool,
     },
     /// The next result of a call.
     Result {

@@ -3,7 +3,8 @@
 //! The caller supplies its globals: `sizes(inputs)`, the values of the symbols; `empty(shape, strides, dtype)`;
 //! `view(tensor, shape, strides, offset)`; `laid_out(tensor, shape, strides, dtype)`, a copy with those strides; `k0`,
 //! `k1`, ..., the plan's functions; and `m0`, `m1`, ..., each of which takes `(a, b, outputs, epilogue, arguments)` and
-//! multiplies. A call takes its arguments and the layouts of its results, as two tuples.
+//! multiplies. A call takes its arguments and the layouts of its results, as two tuples; its `fill` takes the results
+//! themselves. `r0`, `r1`, ... take `(sizes, work, buffers...)`, and may replay the launches that `work` once made.
 
 use std::collections::BTreeSet;
 
@@ -23,6 +24,7 @@ pub struct Plan {
     program: String,
     functions: Vec<Source>,
     launches: Vec<Launch>,
+    replayed: usize,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -47,8 +49,11 @@ pub fn write(analysis: &Analysis<'_>, groups: &[Vec<NodeId>]) -> Plan {
     let graph = analysis.graph;
     let inputs: Vec<NodeId> = (0..graph.nodes.len()).filter(|&id| matches!(graph.nodes[id].op, Op::Input)).collect();
     let symbols = tuple((0..graph.specialized.len()).map(|id| format!("s{id}")));
-    let mut opening =
-        vec![format!("{symbols} = sizes(inputs)"), format!("{} = inputs", names(&inputs)), "inputs.clear()".into()];
+    let mut opening = vec![
+        format!("{symbols} = key = sizes(inputs)"),
+        format!("{} = inputs", names(&inputs)),
+        "inputs.clear()".into(),
+    ];
     for &id in inputs.iter().filter(|&&id| !graph.nodes[id].shape.is_empty()) {
         let (strides, layout) = (sizes(&graph.nodes[id].strides), layout(graph, id));
         opening.push(format!("if t{id}.stride() != {strides}: t{id} = laid_out(t{id}, {layout})"));
@@ -58,18 +63,32 @@ pub fn write(analysis: &Analysis<'_>, groups: &[Vec<NodeId>]) -> Plan {
         let mut touched: Vec<NodeId> =
             members.iter().flat_map(|&member| analysis.reads[member].keys()).copied().collect();
         touched.retain(|node| !members.contains(node));
-        let lines = if let Op::Call { index, arguments, .. } = &graph.nodes[members[0]].op {
-            touched.extend(&members[1..]);
-            let arguments = tuple(arguments.iter().map(|argument| passed(graph, argument)));
-            let layouts = tuple(members[1..].iter().map(|&result| format!("({})", layout(graph, result))));
-            vec![format!("{} = calls[{index}]({arguments}, {layouts})", names(&members[1..]))]
+        let allocation = |&node: &NodeId| format!("t{node} = empty({})", layout(graph, node));
+        let (made, line, replayed) = if let Op::Call { index, arguments, fills, .. } = &graph.nodes[members[0]].op {
+            let (results, arguments) = (&members[1..], tuple(arguments.iter().map(|argument| passed(graph, argument))));
+            touched.extend(results);
+            if *fills {
+                (results.to_vec(), format!("calls[{index}].fill({arguments}, {})", names(results)), true)
+            } else {
+                let layouts = tuple(results.iter().map(|&result| format!("({})", layout(graph, result))));
+                (Vec::new(), format!("{} = calls[{index}]({arguments}, {layouts})", names(results)), false)
+            }
         } else {
             let body = Body::build(analysis, members).expect("a group's body was built when it formed");
-            touched.extend(body.stores.iter().map(|store| store.node));
-            let allocations =
-                body.stores.iter().map(|store| format!("t{} = empty({})", store.node, layout(graph, store.node)));
-            allocations.chain([plan.launch(analysis, &body)]).collect()
+            let stored: Vec<NodeId> = body.stores.iter().map(|store| store.node).collect();
+            touched.extend(&stored);
+            (stored, plan.launch(analysis, &body), matches!(body.domain.kind, Kind::Matmul(_)))
         };
+        touched.sort_unstable();
+        touched.dedup();
+        let mut lines: Vec<String> = made.iter().map(allocation).collect();
+        if replayed {
+            let buffers: Vec<String> = touched.iter().map(|node| format!("t{node}")).collect();
+            lines.push(format!("r{}(key, lambda: {line}, {})", plan.replayed, buffers.join(", ")));
+            plan.replayed += 1;
+        } else {
+            lines.push(line);
+        }
         steps.push((lines, touched));
     }
 

@@ -9,7 +9,7 @@
 //! | [`realize`] | Which results are computed once, rather than again at each use |
 //! | [`group`] | Which of those share a kernel, and the order of the kernels |
 //! | [`body`] | What a kernel computes at each row and column. A group is legal exactly if its body can be built |
-//! | [`tiling`], [`source`] | Its tile and its text, in the language, which the front end turns into IR |
+//! | [`tiling`], [`source`], [`statements`] | Its tile and its text, in the language, which the front end turns into IR |
 //! | [`host`] | The Python function that allocates, launches and frees |
 //!
 //! No text of the graph reaches generated code: it is made of numbers, and of the entries of [`functions`].
@@ -26,6 +26,7 @@ mod prepare;
 mod realize;
 mod size;
 mod source;
+mod statements;
 mod tiling;
 mod value;
 

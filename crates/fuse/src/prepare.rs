@@ -6,7 +6,7 @@ use crate::graph::{Argument, Graph, Node, NodeId, Op, View, order};
 use crate::size::Size;
 
 /// What a descriptor asks of a row, and the cache line that padding rounds up to.
-const ALIGNMENT: i64 = 16;
+pub const ALIGNMENT: i64 = 16;
 const LINE: i64 = 128;
 
 pub fn run(mut graph: Graph) -> Graph {

@@ -1,5 +1,6 @@
 //! The native half of `JITFunction`: from `kernel[grid](...)` to the launch of the right variant.
 
+mod recording;
 mod rehearsal;
 mod threads;
 
@@ -13,6 +14,7 @@ use warploom::binding::{self, Call, Draft, Launch, Variants};
 use warploom::{Device, Options};
 use warploom_front::Definition;
 
+pub use self::recording::{Recording, record};
 pub use self::rehearsal::{Pending, rehearse};
 pub use self::threads::Domain;
 use crate::arguments::{Converter, Expected};
@@ -171,6 +173,7 @@ fn dispatch<'py>(
         // SAFETY: the variant was found by this call's arguments.
         let launch = || unsafe { launch(py, &compiled.get().inner, call, device, grid) };
         foreign::in_order(py, &converter.loans, device, launch)?;
+        recording::note(py, &compiled, call, device, grid);
     }
     Ok(Some(compiled))
 }

@@ -36,9 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(devices::synchronize, module)?)?;
     module.add_function(wrap_pyfunction!(devices::default_device, module)?)?;
     module.add_function(wrap_pyfunction!(devices::device_facts, module)?)?;
-    module.add_class::<dispatch::Pending>()?;
-    module.add_function(wrap_pyfunction!(dispatch::rehearse, module)?)?;
-    module.add_function(wrap_pyfunction!(fusion::plan_fusion, module)?)?;
+    fusion::register(module)?;
     observe::register(module)?;
     tiling::register(module)?;
     module.add_function(wrap_pyfunction!(simulate::run_ptx, module)?)?;

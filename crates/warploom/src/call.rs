@@ -3,6 +3,7 @@
 //! The rules are Triton's, with one more class of integer. Triton knows only whether 16 divides one, so rows of 4104
 //! two-byte elements lose their 16-byte accesses; we also know whether 8 does.
 
+mod moved;
 mod threads;
 
 use smallvec::SmallVec;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,10 +33,16 @@ def forward_outputs(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float 
 def forward(
     q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, by_token: bool
 ) -> tuple[Tensor, Tensor]:
-    ops.check(q, k, v, scale, None, None, None)
     out, lse = forward_outputs(q, k, v, causal, scale, by_token)
-    forward_into(out, lse, q, k, v, causal, scale, None, None, None)
+    fill_forward(out, lse, q, k, v, causal, scale, by_token)
     return out, lse
+
+
+def fill_forward(
+    out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float | None, _: bool
+) -> None:
+    ops.check(q, k, v, scale, None, None, None)
+    forward_into(out, lse, q, k, v, causal, scale, None, None, None)
 
 
 def backward_outputs(dout: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -47,8 +54,14 @@ def backward(
     by_token: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     gradients = backward_outputs(dout, q, k, v, by_token)
-    backward_into(*gradients, dout, q, k, v, out, lse, None, None, causal, scale, None)
+    fill_backward(*gradients, dout, q, k, v, out, lse, causal, scale, by_token)
     return gradients
+
+
+def fill_backward(*arguments: Any) -> None:
+    *tensors, causal, scale, _ = arguments
+    dq, dk, dv, dout, q, k, v, out, lse = tensors
+    backward_into(dq, dk, dv, dout, q, k, v, out, lse, None, None, causal, scale, None)
 
 
 def save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -63,4 +76,8 @@ def differentiate(ctx: Any, dout: Tensor, _: Tensor) -> tuple[Tensor | None, ...
 
 define("laid_out_attention", forward, forward_outputs, backward=differentiate, setup_context=save)
 define("laid_out_attention_backward", backward, backward_outputs)
-ATTENTION = (torch.ops.warploom.laid_out_attention.default, torch.ops.warploom.laid_out_attention_backward.default)
+# The same, for results that the caller has allocated.
+FILLS: dict[Any, Callable[..., None]] = {
+    torch.ops.warploom.laid_out_attention.default: fill_forward,
+    torch.ops.warploom.laid_out_attention_backward.default: fill_backward,
+}

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from warploom.fusion._attention_operators import ATTENTION
+from warploom.fusion._attention_operators import FILLS
 
 # The shape, the strides and the type that the program takes a result to have.
 Layout = tuple[Sequence[int], Sequence[int], torch.dtype]
@@ -20,23 +20,33 @@ class Slot(int):
 
 class Call:
     def __init__(
-        self, function: Callable[..., Any], arguments: Any, reason: str | None, several: bool, read: list[bool]
+        self,
+        function: Callable[..., Any],
+        arguments: Any,
+        reason: str | None,
+        several: bool,
+        read: list[bool],
+        fills: bool,
     ) -> None:
         """`read` says which results kernels may use. If there are not `several`, the function returns just one."""
         self.function, self.reason, self.several, self.read = function, reason, several, read
-        self.args, self.kwargs = arguments
+        (self.args, self.kwargs), self.fills = arguments, fills
         self.is_ours = isinstance(function, torch._ops.OpOverload) and function.namespace == "warploom"
 
     def __call__(self, values: Sequence[Any], layouts: Sequence[Layout]) -> list[Any]:
-        args, kwargs = map_aggregate((self.args, self.kwargs), lambda x: values[x] if type(x) is Slot else x)
+        args, kwargs = self._arguments(values)
         found = self.function(*args, **kwargs)
         results = zip(found if self.several else [found], self.read, layouts)
         return [laid_out(x, *layout) if read and x is not None else x for x, read, layout in results]
 
+    def fill(self, values: Sequence[Any], results: Sequence[torch.Tensor]) -> None:
+        FILLS[self.function](*results, *self._arguments(values)[0])
+
+    def _arguments(self, values: Sequence[Any]) -> Any:
+        return map_aggregate((self.args, self.kwargs), lambda x: values[x] if type(x) is Slot else x)
+
     def rehearse(self, device: torch.device, values: Sequence[Any], layouts: Sequence[Layout]) -> list[Any]:
-        """Has no effect, and gives results that hold nothing. Our attention runs, to show which kernels it needs."""
-        if self.function in ATTENTION:
-            return self(values, layouts)
+        """Has no effect, and gives results that hold nothing."""
         return [
             torch.empty_strided(shape, strides, dtype=dtype, device=device) if read else None
             for read, (shape, strides, dtype) in zip(self.read, layouts)

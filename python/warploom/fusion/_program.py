@@ -21,6 +21,7 @@ from warploom.fusion import _functions
 from warploom.fusion._calls import laid_out
 from warploom.fusion._graph import DTYPES
 from warploom.fusion._products import Product
+from warploom.fusion._replay import Step, span
 from warploom.fusion._translate import Translation
 from warploom.language.extra import libdevice
 from warploom.ops import _matmul_kernels
@@ -44,6 +45,7 @@ class Program:
         for at, source in enumerate(plan["functions"]):
             scope[f"k{at}"] = jit(source["name"], source["text"], tuple(source["general"]))
         scope |= {f"m{at}": Product() for at, launch in enumerate(plan["launches"]) if launch["kind"] == "matmul"}
+        scope |= {f"r{at}": Step(scope["empty"]) for at in range(plan["replayed"])}
         self.run = define("run", plan["program"], scope)
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
@@ -64,7 +66,7 @@ class Program:
 
     def _compile(self, inputs: list[Any]) -> None:
         """Runs the host function with nothing launched, to learn every variant that it needs, and compiles them all."""
-        calls = [functools.partial(call.rehearse, self.device) for call in self.calls]
+        calls = [call if call.fills else functools.partial(call.rehearse, self.device) for call in self.calls]
         missing = _native.rehearse(lambda: self.run(inputs, calls))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(_native.Pending.compile, missing))
@@ -76,8 +78,7 @@ def _aligned(x: Any) -> Any:
     plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and x.is_cpu
     if not plain or x.data_ptr() % x.itemsize == 0:
         return x
-    span = 1 + sum((extent - 1) * stride for extent, stride in zip(x.shape, x.stride()))
-    return x.as_strided((span,), (1,)).clone().as_strided(x.shape, x.stride()) if x.numel() else x
+    return x.as_strided((span(x),), (1,)).clone().as_strided(x.shape, x.stride()) if x.numel() else x
 
 
 @functools.lru_cache(maxsize=4096)

@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 
 from warploom import _native
 from warploom.fusion import _structured  # noqa: F401 (It adds to the lowerings.)
+from warploom.fusion._attention_operators import FILLS
 from warploom.fusion._calls import Call, Slot
 from warploom.fusion._graph import DTYPES, Graph, Unsupported, View
 from warploom.fusion._pointwise import LOWERINGS
@@ -139,14 +140,16 @@ class Translation:
         several = isinstance(example, list | tuple) and all(user.target is operator.getitem for user in node.users)
         arguments = [self._argument(self.values[x]) for x in node.all_input_nodes]
         ordered = node.is_impure() or not isinstance(function, torch._ops.OpOverload)
-        call = graph.add({"Call": {"index": len(self.calls), "arguments": arguments, "ordered": ordered}}, torch.bool)
+        fills = function in FILLS and all(isinstance(self.values[x], View) for x in node.all_input_nodes)
+        op = {"index": len(self.calls), "arguments": arguments, "ordered": ordered, "fills": fills}
+        call = graph.add({"Call": op}, torch.bool)
         # A result that nothing takes may be anything, such as a workspace whose size is the library's own affair.
         taken = {user.args[1] for user in node.users if user.users} if several else set()
-        examples = [x if at in taken else None for at, x in enumerate(example)] if several else [example]
+        examples = [x if at in taken or fills else None for at, x in enumerate(example)] if several else [example]
         results = [self._given({"Result": {"call": call.node}}, x) for x in examples]
         slots = {x: Slot(at) for at, x in enumerate(node.all_input_nodes)}
         template = map_arg((node.args, node.kwargs), slots.__getitem__)
-        self.calls.append(Call(function, template, reason, several, [isinstance(x, View) for x in results]))
+        self.calls.append(Call(function, template, reason, several, [isinstance(x, View) for x in results], fills))
         return results if several else results[0]
 
     def _operand(self, node: Node) -> Any:
@@ -156,9 +159,10 @@ class Translation:
         if not (isinstance(value, Opaque) and on_host and self.device.type == "cuda"):
             return value
         if node not in self.uploaded:
-            op = {"Call": {"index": len(self.calls), "arguments": [self._argument(value)], "ordered": False}}
-            self.uploaded[node] = graph.add({"Result": {"call": graph.add(op, torch.bool).node}}, example.dtype)
-            self.calls.append(Call(_upload, ((Slot(0), self.device), {}), None, False, [True]))
+            op = {"index": len(self.calls), "arguments": [self._argument(value)], "ordered": False, "fills": False}
+            call = graph.add({"Call": op}, torch.bool)
+            self.uploaded[node] = graph.add({"Result": {"call": call.node}}, example.dtype)
+            self.calls.append(Call(_upload, ((Slot(0), self.device), {}), None, False, [True], False))
         return self.uploaded[node]
 
     def _argument(self, value: Any) -> dict[str, Any]:
