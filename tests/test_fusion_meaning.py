@@ -143,12 +143,12 @@ def test_recorded_launches_follow_their_buffers(mode, device, monkeypatch):
 
 def test_kernels_compile_on_other_threads_and_are_cached(device, monkeypatch, tmp_path):
     def function(x):
-        return (x * 1.25).cumsum(0).cos().sum(1)
+        return ((x @ x * 0.625) @ x * 0.375).relu()
 
     def note(kernel):
         threads.append(threading.current_thread())
 
-    x, threads = torch.randn(4, 9, device=device), []
+    x, threads = torch.rand(16, 16, device=device).half(), []
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
     wl._native.compile_hooks.append(note)
     try:
