@@ -101,7 +101,7 @@ def rows() -> Calls:
 def moe() -> Calls:
     hidden, inner, k = 2048, 768, 4
     for tokens, experts in [(4096, 8), (1024, 32), (384, 32), (192, 32), (16, 32)]:
-        yield both_ways(lambda logits: wl.ops.route(logits, k)[0], empty(tokens, experts))
+        yield functools.partial(wl.ops.route, empty(tokens, experts), k)
         x, routing = empty(tokens, hidden), (empty(tokens, k, dtype=float32), empty(tokens, k, dtype=torch.int64))
         shapes = [(experts, 2 * inner, hidden), (experts, hidden, inner)]
         matrices = [empty(*shape) for shape in shapes]

@@ -58,6 +58,27 @@ def test_a_large_tile_of_mma_sync_is_neither_spilled_nor_copied(device):
     assert products.count("MOV") < products.count("HMMA") / 4
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_pushed_load_is_built_in_its_slot_whatever_its_shape(device, transposed):
+    @wl.jit
+    def relay(x, out, rows, TRANSPOSED: tl.constexpr):
+        tiles = wl.pipe(stages=2)
+        with wl.role("load", warps=1):
+            row, column = tl.arange(0, 16)[None, :, None], tl.arange(0, 32)[None, None, :]
+            for i in range(5):
+                tile = tl.load(x + (i * 16 + row) * 32 + column, i * 16 + row < rows, 0.0).reshape(16, 32)
+                tiles.push(tile.T if TRANSPOSED else tile)
+        with wl.role("store", warps=2):
+            for i in range(5):
+                tl.store(out + i * 512 + tl.arange(0, 512), tiles.pop().reshape(512))
+
+    x, out = whole_numbers(80, 32), torch.empty(5, 512, dtype=torch.half, device=device)
+    ptx = relay[(1,)](x.to(device), out, 70, transposed).asm["ptx"]
+    want = (x * (torch.arange(80) < 70)[:, None]).view(5, 16, 32)
+    assert torch.equal(out.cpu(), (want.mT if transposed else want).flatten(1))
+    assert "cp.async.cg" in ptx and "ld.global" not in ptx
+
+
 def test_an_unaligned_operand_is_loaded_element_by_element(device):
     a, b, c = whole_numbers(64, 99), whole_numbers(96, 64, seed=1), torch.zeros(64, 64, device=device)
     ptx = by_pointers[(1, 1)](a.to(device), b.to(device), c, 64, 64, 96, 99, 64, 1, 64, 64, 32).asm["ptx"]

@@ -26,7 +26,11 @@ impl Definitions {
     }
 
     pub fn constant(&self, value: Value) -> Option<u64> {
-        if let Some(Op::Const(bits)) = self.get(value) { Some(*bits) } else { None }
+        match *self.get(value)? {
+            Op::Const(bits) => Some(bits),
+            Op::Reshape { x } | Op::Permute { x, .. } => self.constant(x),
+            _ => None,
+        }
     }
 
     /// The `Alloc` or `Field` that a view of shared memory is part of.

@@ -9,8 +9,7 @@
 
 use rustc_hash::FxHashMap;
 use warploom_ir::{
-    AtomicOp, BinaryOp, Block, CompareOp, DType, Elem, Hint, Inst, MemoryHints, Op, Ordering, Padding, Scope, Tile,
-    Value,
+    AtomicOp, BinaryOp, Block, CompareOp, DType, Hint, Inst, MemoryHints, Op, Ordering, Padding, Scope, Tile, Value,
 };
 use warploom_layout::{Boxes, SharedLayout};
 
@@ -40,7 +39,7 @@ pub fn run(unit: &mut Unit) -> Result {
             }
         }
         unit.strides = Strides::of(&unit.f, body);
-        block(unit, &definitions, body);
+        block(unit, &mut FxHashMap::default(), body);
     });
     Ok(())
 }
@@ -80,12 +79,17 @@ fn hoist(unit: &Unit, definitions: &Definitions, desc: Value) -> Option<Descript
     Some(Descriptor { plan, base: root })
 }
 
-fn block(unit: &mut Unit, definitions: &Definitions, body: &mut Block) {
+/// `made` has how each descriptor so far was made.
+fn block(unit: &mut Unit, made: &mut FxHashMap<Value, Op>, body: &mut Block) {
     for mut inst in std::mem::take(&mut body.insts) {
-        inst.blocks.iter_mut().for_each(|nested| block(unit, definitions, nested));
+        inst.blocks.iter_mut().for_each(|nested| block(unit, made, nested));
+        if let Op::MakeDesc { .. } = inst.op {
+            let mut build = Build { f: &mut unit.f, out: &mut body.insts, span: inst.span };
+            made.insert(inst.results[0], with_alignments(&mut build, &inst));
+        }
         let stores = matches!(inst.op, Op::DescStore { .. });
         if let Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. } = &mut inst.op
-            && let Some(made @ Op::MakeDesc { shape, .. }) = definitions.get(*desc)
+            && let Some(made @ Op::MakeDesc { shape, .. }) = made.get(desc)
         {
             let zeros = shape.last().and_then(|&extent| unit.strides.get(extent)).map_or(0, |facts| facts.zeros(0));
             let whole_vectors = zeros + unit.elem_bytes(*desc).ilog2() >= 4;
@@ -108,17 +112,28 @@ fn away_if_empty(build: &mut Build, shape: &[Value], offset: Value) -> Value {
     build.like(Op::Select { cond, a: offset, b: away }, offset)
 }
 
+fn aligned(build: &mut Build, x: Value, amount: u32) -> Value {
+    build.like(Op::Hint { x, hint: Hint::MultipleOf, amounts: vec![amount] }, x)
+}
+
+/// A descriptor's base, strides and innermost offsets are multiples of 16 bytes, as they must be for TMA. A hint at
+/// each access would keep what follows from it inside the access's loop.
+fn with_alignments(build: &mut Build, make: &Inst) -> Op {
+    let (mut op, unit) = (make.op.clone(), 16 / build.f.dtype(make.results[0]).bytes());
+    if let Op::MakeDesc { base, strides, .. } = &mut op {
+        *base = aligned(build, *base, 16);
+        strides.iter_mut().rev().skip(1).for_each(|stride| *stride = aligned(build, *stride, unit));
+    }
+    op
+}
+
 fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
     let Op::MakeDesc { base, shape, strides, padding } = made else { return };
     let (Op::DescLoad { desc, offsets, .. } | Op::DescStore { desc, offsets, .. }) = &inst.op else { return };
     let tile = build.f.tile(*desc).clone();
     let dtype = tile.elem.repr();
-    // A descriptor's base, strides and innermost offset are multiples of 16 bytes, as they must be for TMA.
-    let aligned = |build: &mut Build, x: Value, amount: u32| {
-        build.like(Op::Hint { x, hint: Hint::MultipleOf, amounts: vec![amount] }, x)
-    };
-    let base = aligned(build, *base, 16);
-    let mut ptr = build.broadcast(base, &tile.shape);
+    // Only the corner moves with the offsets, so a loop pays one addition for each vector.
+    let (mut corner, mut within) = (*base, Vec::new());
     let mut mask = build.value(Op::Const(1), Tile::new(DType::Bool, &tile.shape));
     for (axis, &extent) in tile.shape.iter().enumerate() {
         let along: Vec<u32> = (0..tile.shape.len()).map(|other| if other == axis { extent } else { 1 }).collect();
@@ -126,6 +141,16 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
         let position = build.reshape(position, &along);
         let innermost = axis + 1 == tile.shape.len();
         let first = if innermost { aligned(build, offsets[axis], 16 / dtype.bytes()) } else { offsets[axis] };
+        let stride = (!innermost).then(|| strides[axis]);
+        let [own, offset] = [position, first].map(|index| {
+            let index = build.cast(index, DType::I64);
+            let shape = build.f.shape(index).to_vec();
+            let stride = stride.map(|stride| build.broadcast(stride, &shape));
+            stride.map_or(index, |stride| build.binary(BinaryOp::Mul, index, stride))
+        });
+        corner = build.like(Op::AddPtr { ptr: corner, offset }, corner);
+        within.push(build.broadcast(own, &tile.shape));
+
         let [position, first, end] = [position, first, shape[axis]].map(|x| build.broadcast(x, &tile.shape));
         let position = build.binary(BinaryOp::Add, position, first);
         let zero = build.like(Op::Const(0), position);
@@ -133,14 +158,10 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
             let inside = build.compare(op, position, bound);
             mask = build.binary(BinaryOp::And, mask, inside);
         }
-        let mut offset = build.cast(position, DType::I64);
-        if !innermost {
-            let stride = aligned(build, strides[axis], 16 / dtype.bytes());
-            let stride = build.broadcast(stride, &tile.shape);
-            offset = build.binary(BinaryOp::Mul, offset, stride);
-        }
-        ptr = build.value(Op::AddPtr { ptr, offset }, Tile::new(Elem::Ptr(dtype), &tile.shape));
     }
+    let offset = within.into_iter().reduce(|sum, own| build.binary(BinaryOp::Add, sum, own));
+    let corner = build.broadcast(corner, &tile.shape);
+    let ptr = offset.map_or(corner, |offset| build.like(Op::AddPtr { ptr: corner, offset }, corner));
     let (mask, hints) = (Some(mask), MemoryHints::default());
     inst.op = match inst.op {
         Op::DescStore { value, reduce: None, .. } => Op::Store { ptr, value, mask, hints },

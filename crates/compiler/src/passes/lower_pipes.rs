@@ -6,6 +6,8 @@
 //!
 //! Slots are claimed and received here. `await_dots` releases them, since it knows when their readers finish.
 
+mod shape_loads;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::tensor::Tensor;
 use warploom_ir::{Block, DType, Inst, LoopKind, Machine, Op, PipeId, Span, Tile, Transfer, Type, Value};
@@ -20,6 +22,7 @@ use crate::unit::{FieldPlan, Unit};
 
 pub fn run(unit: &mut Unit) -> Result {
     unit.with_body(|unit, body| {
+        shape_loads::run(unit, body);
         unit.strides = Strides::of(&unit.f, body);
         let mut lowering = Lowering {
             index: index_values(&unit.f, body),
