@@ -24,6 +24,9 @@ pub struct Launch<'a> {
     /// Holds a barrier to the rule of `__syncthreads`: all its threads arrive, by one and the same instruction. The
     /// hardware asks less, and counts a thread that has exited as having arrived.
     pub whole_barriers: bool,
+    /// Has the checker hold multicasts to the rule of `wl.multicast`: every block of a cluster reaches each one, with
+    /// the same box, and their predicates say which issues it. The hardware asks nothing of the kind.
+    pub same_multicasts: bool,
     /// How many instructions the resident warps may run, each counted once for a warp, before some block finishes.
     pub max_steps: u64,
     /// Asked every few milliseconds, on the calling thread. True ends the run with `FaultKind::Cancelled`.
@@ -42,6 +45,7 @@ impl Default for Launch<'_> {
             regions: &[],
             check: false,
             whole_barriers: false,
+            same_multicasts: false,
             max_steps: crate::MAX_STEPS,
             cancel: None,
         }

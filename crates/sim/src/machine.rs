@@ -1,9 +1,10 @@
 //! The scheduler: admits clusters, and gives every resident warp a turn in each round.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::check::LaunchHistory;
+use crate::check::{Footprint, LaunchHistory, Originals, Terms};
 use crate::cluster::Cluster;
 use crate::count::Meter;
 use crate::geometry::Geometry;
@@ -31,33 +32,53 @@ pub(crate) const TICK: Duration = Duration::from_millis(5);
 /// Returns a meter for each instruction if `count` is set, and otherwise none.
 pub(crate) fn run(program: &Program, launch: &Launch<'_>, count: bool) -> Result<Vec<Meter>, Fault> {
     let geometry = Geometry::new(program, launch).map_err(|message| Fault::new(FaultKind::InvalidLaunch, message))?;
-    let mut machine = Machine::new(program, &geometry, Device::new(&program.frame, launch), count);
-    let is_cancelled = || launch.cancel.is_some_and(|cancel| cancel());
+    let (device, is_cancelled) = (Device::new(&program.frame, launch), || launch.cancel.is_some_and(|cancel| cancel()));
+    let terms = launch.check.then(|| Terms::new(launch, device.dynamic_shared));
+    let machine = |originals: Option<Arc<Originals>>| {
+        let history = terms.clone().map(|terms| LaunchHistory::new(terms, originals));
+        Machine::new(program, &geometry, device.clone(), count, history)
+    };
     if program.has_independent_blocks && !launch.check {
-        return workers::run(machine, &is_cancelled);
+        return workers::run(&|| machine(None), &is_cancelled).0;
     }
-    machine.history = launch.check.then(|| LaunchHistory::new(launch, machine.device.dynamic_shared));
+    if program.has_independent_blocks && geometry.cluster_count() > 1 {
+        // SAFETY: whoever launches vouches for the regions, and `device` keeps the module's variables.
+        let originals = Arc::new(unsafe { Originals::new(device.writable()) });
+        // Which race is met first depends on how the threads are timed, so the report comes from a run on one.
+        match workers::run(&|| machine(Some(originals.clone())), &is_cancelled) {
+            (Err(fault), _) if matches!(fault.kind, FaultKind::Cancelled | FaultKind::Limit) => return Err(fault),
+            (Ok(meters), footprints) if !Footprint::conflict(&footprints) => return Ok(meters),
+            (_, footprints) => originals.restore(&footprints),
+        }
+    }
+    let mut machine = machine(None);
     machine.run(0..geometry.cluster_count(), is_cancelled)?;
     Ok(machine.meters)
 }
 
 /// What one host thread needs to run clusters.
 pub(crate) struct Machine<'a> {
-    pub program: &'a Program,
+    program: &'a Program,
     pub geometry: &'a Geometry,
-    pub device: Device,
+    device: Device,
     /// Empty unless the launch is counted.
     pub meters: Vec<Meter>,
-    history: Option<LaunchHistory>,
+    pub history: Option<LaunchHistory>,
     spare: Vec<Cluster>,
     next_tick: Instant,
 }
 
 impl<'a> Machine<'a> {
-    pub fn new(program: &'a Program, geometry: &'a Geometry, device: Device, count: bool) -> Machine<'a> {
+    fn new(
+        program: &'a Program,
+        geometry: &'a Geometry,
+        device: Device,
+        count: bool,
+        history: Option<LaunchHistory>,
+    ) -> Machine<'a> {
         let (meters, next_tick) =
             (if count { program.meters.clone() } else { Vec::new() }, Instant::now() + FIRST_TICK);
-        Machine { program, geometry, device, meters, history: None, spare: Vec::new(), next_tick }
+        Machine { program, geometry, device, meters, history, spare: Vec::new(), next_tick }
     }
 
     /// Runs these clusters to their end. `is_cancelled` is asked every few milliseconds.

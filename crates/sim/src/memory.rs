@@ -117,6 +117,10 @@ impl Device {
         }
     }
 
+    pub fn writable(&self) -> Vec<std::ops::Range<u64>> {
+        self.regions.iter().filter(|region| region.writable).map(|region| region.start..region.end).collect()
+    }
+
     /// A pointer that is valid for `len` bytes until the launch ends.
     pub fn global(&self, address: u64, len: u64, intent: Intent) -> Step<*mut u8> {
         self.find(address, len, intent).map_or_else(|| self.explain(address, len, intent), Ok)

@@ -38,7 +38,7 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
-    const ALWAYS: Guard = Guard { pred: Slot::TRUE, invert: 0 };
+    pub const ALWAYS: Guard = Guard { pred: Slot::TRUE, invert: 0 };
 
     #[inline(always)]
     pub fn lanes(self, regs: &Registers) -> Mask {
@@ -89,8 +89,8 @@ impl Program {
         &self.entry.name
     }
 
-    /// Runs the whole grid, on all cores if its blocks are independent and it is not checked. After a fault, memory
-    /// holds whatever was written up to then.
+    /// Runs the whole grid, on all cores if its blocks are independent. After a fault, memory holds
+    /// whatever was written up to then.
     ///
     /// # Safety
     ///
@@ -141,6 +141,7 @@ impl Program {
                 Statement::Instr { guard, instr } => {
                     let guard = guard.map_or(Ok(Guard::ALWAYS), |guard| decoder.guard(guard));
                     let op = guard.and_then(|guard| Ok(Op { guard, action: ops::decode(&mut decoder, instr)? }));
+                    let op = op.and_then(|op| ops::watch_multicast(&mut decoder, instr, op));
                     ops.push(op.map_err(|why| {
                         let text = ptx.lines().nth(line as usize - 1).unwrap_or_default().trim();
                         LoadError { line, message: format!("cannot simulate `{text}`: {why}") }

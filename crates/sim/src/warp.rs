@@ -21,6 +21,9 @@ const LOOPS_PER_TURN: u32 = 32;
 /// before the wait, such as freeing a buffer too early.
 const PATIENCE: u32 = 2;
 
+/// The turns by which a flag comes late: enough for those who poll it to finish what they had, and to ask again.
+const FLAG_DELAY: u32 = 64;
+
 #[derive(Default)]
 pub(crate) struct Warp {
     /// Its block's rank in the cluster.
@@ -44,6 +47,9 @@ pub(crate) struct Warp {
     pub register_limit: u32,
     pub wgmmas: Groups<PendingWgmma>,
     pub lingered: u32,
+    /// The flags that it writes before this instruction have each come late once.
+    pub delayed_until: u32,
+    pub flag_delay: u32,
 }
 
 #[derive(Clone, Copy, Hash)]
@@ -261,6 +267,20 @@ impl Context<'_> {
     pub fn linger(&mut self) -> Step {
         self.warp.lingered = (self.warp.lingered + 1) % (PATIENCE + 1);
         if self.warp.lingered == 0 { Ok(()) } else { Err(Stop::Yield) }
+    }
+
+    /// In every other block of a checked launch, holds back a warp's first strong store to shared memory by each
+    /// instruction. Its readers then get there both before it and after it.
+    pub fn delay_flag(&mut self) -> Step {
+        if self.check.is_none() || self.path.pc < self.warp.delayed_until || self.block().id[0].is_multiple_of(2) {
+            return Ok(());
+        }
+        self.warp.flag_delay = (self.warp.flag_delay + 1) % FLAG_DELAY;
+        if self.warp.flag_delay != 0 {
+            return Err(Stop::Yield);
+        }
+        self.warp.delayed_until = self.path.pc + 1;
+        Ok(())
     }
 }
 

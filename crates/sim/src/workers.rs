@@ -12,6 +12,7 @@ use std::thread;
 use warploom_ptx::{Control, Instr, Memory, Sem, Space, Statement, Tma};
 
 use crate::Fault;
+use crate::check::{Footprint, LaunchHistory};
 use crate::count::Meter;
 use crate::machine::{Machine, TICK};
 
@@ -44,12 +45,17 @@ struct Queue {
 type Outcome = Result<Vec<Meter>, (u64, Fault)>;
 
 impl Queue {
-    fn work(&self, mut machine: Machine<'_>, mut tick: impl FnMut()) -> Outcome {
+    fn work(&self, mut machine: Machine<'_>, tick: impl FnMut()) -> (Outcome, Footprint) {
+        let outcome = self.drain(&mut machine, tick);
+        (outcome, machine.history.as_ref().map(LaunchHistory::footprint).unwrap_or_default())
+    }
+
+    fn drain(&self, machine: &mut Machine<'_>, mut tick: impl FnMut()) -> Outcome {
         loop {
             let index = self.next.fetch_add(1, Relaxed);
             let is_moot = || index >= self.end.load(Relaxed);
             if is_moot() {
-                return Ok(machine.meters);
+                return Ok(std::mem::take(&mut machine.meters));
             }
             let outcome = machine.run(index..index + 1, || {
                 tick();
@@ -67,10 +73,14 @@ impl Queue {
     }
 }
 
-/// Starts on the calling thread, which alone asks `is_cancelled`, and adds others at the first tick.
-pub(crate) fn run(machine: Machine<'_>, is_cancelled: &dyn Fn() -> bool) -> Result<Vec<Meter>, Fault> {
-    let (program, geometry, count) = (machine.program, machine.geometry, !machine.meters.is_empty());
-    let (queue, device) = (&Queue { next: 0.into(), end: geometry.cluster_count().into() }, &machine.device.clone());
+/// Starts on the calling thread, which alone asks `is_cancelled`, and adds others at the first tick. Also returns what
+/// each thread touched, if its machine is checked.
+pub(crate) fn run<'a>(
+    new_machine: &(dyn Fn() -> Machine<'a> + Sync),
+    is_cancelled: &dyn Fn() -> bool,
+) -> (Result<Vec<Meter>, Fault>, Vec<Footprint>) {
+    let machine = new_machine();
+    let queue = &Queue { next: 0.into(), end: machine.geometry.cluster_count().into() };
     let (mut outcomes, mut was_cancelled) = (Vec::new(), false);
     let mut poll = || {
         if !was_cancelled && is_cancelled() {
@@ -85,8 +95,7 @@ pub(crate) fn run(machine: Machine<'_>, is_cancelled: &dyn Fn() -> bool) -> Resu
             poll();
             let Some(sender) = sender.take() else { return };
             for sender in std::iter::repeat_n(sender, queue.len().min(*CORES as u64 - 1) as usize) {
-                let help =
-                    move || sender.send(queue.work(Machine::new(program, geometry, device.clone(), count), || ()));
+                let help = move || sender.send(queue.work(new_machine(), || ()));
                 // If the system has no thread to spare, the others do its share.
                 let _ = thread::Builder::new().name("warploom-sim".into()).spawn_scoped(scope, move || drop(help()));
             }
@@ -100,9 +109,11 @@ pub(crate) fn run(machine: Machine<'_>, is_cancelled: &dyn Fn() -> bool) -> Resu
             }
         }
     });
-    if was_cancelled {
-        return Err(Fault::cancelled());
-    }
+    let (outcomes, footprints) = outcomes.into_iter().unzip();
+    (if was_cancelled { Err(Fault::cancelled()) } else { total(outcomes) }, footprints)
+}
+
+fn total(mut outcomes: Vec<Outcome>) -> Result<Vec<Meter>, Fault> {
     outcomes.sort_by_key(|outcome| outcome.as_ref().map_or_else(|(index, _)| *index, |_| u64::MAX));
     let mut totals = Vec::<Meter>::new();
     for outcome in outcomes {

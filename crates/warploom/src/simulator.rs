@@ -84,6 +84,8 @@ impl Runner for Simulated<'_> {
             grid: job.blocks,
             block: job.block,
             whole_barriers: job.kernel.code.thread_code.present,
+            // PTX from another compiler comes with no pipes.
+            same_multicasts: !job.kernel.code.barriers.is_empty(),
             cluster: [self.cluster, 1, 1],
             dynamic_shared_bytes: job.kernel.code.shared_bytes,
             params,

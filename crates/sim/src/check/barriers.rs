@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::clock::{Clock, Fact, Order, View};
 use super::graph::Snapshot;
-use super::shadow::Manner;
+use super::records::Manner;
 use super::visit::Visit;
 use super::{Checker, ClusterHistory, Distance, Stream, Strength};
 use crate::FaultKind;

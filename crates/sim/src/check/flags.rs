@@ -7,7 +7,8 @@ use warploom_ptx::{Access, Scope, Sem, Space};
 
 use super::clock::Order;
 use super::graph::Link;
-use super::shadow::{Manner, Shadow};
+use super::records::Manner;
+use super::shadow::Shadow;
 use super::visit::Visit;
 use super::{Agent, Checker, Distance};
 use crate::lanes::{Mask, each};

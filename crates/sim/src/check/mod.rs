@@ -12,8 +12,11 @@
 mod barriers;
 mod clock;
 mod flags;
+mod footprint;
 mod graph;
 mod knowledge;
+mod multicast;
+mod records;
 mod registers;
 mod report;
 mod shadow;
@@ -21,8 +24,11 @@ mod streams;
 mod tensor_memory;
 mod visit;
 
+use std::sync::Arc;
+
 pub(crate) use barriers::{Commitment, Completion, Phases};
 pub(crate) use flags::Strength;
+pub(crate) use footprint::{Footprint, Originals};
 pub(crate) use registers::Fragments;
 pub(crate) use streams::Stream;
 pub(crate) use tensor_memory::TensorUse;
@@ -32,6 +38,7 @@ use self::barriers::Meeting;
 use self::clock::View;
 use self::graph::Graph;
 use self::knowledge::Knowledge;
+use self::multicast::Multicasts;
 use self::registers::RegisterHistory;
 use self::shadow::Shadow;
 use self::streams::Queue;
@@ -39,14 +46,21 @@ use self::tensor_memory::{Cell, ThreadSyncFences};
 use crate::Launch;
 use crate::warp::{Misstep, Step};
 
-/// What the checker keeps for a whole launch.
+/// What the checker takes from a launch.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    /// The launch's memory, to name it in reports.
+    regions: Vec<(std::ops::Range<u64>, String)>,
+    dynamic_shared: u32,
+    same_multicasts: bool,
+}
+
+/// What the checker keeps for a whole launch, or for the part of it that one host thread runs.
 pub(crate) struct LaunchHistory {
     agents: Vec<Agent>,
     global: Shadow,
     graph: Graph,
-    /// The launch's memory, to name it in reports.
-    regions: Vec<(std::ops::Range<u64>, String)>,
-    dynamic_shared: u32,
+    terms: Terms,
 }
 
 /// What the checker keeps for a resident cluster.
@@ -64,6 +78,7 @@ pub(crate) struct ClusterHistory {
     meetings: Vec<[Meeting; 16]>,
     /// What has arrived on the cluster's barrier, in even and in odd generations.
     generations: [View; 2],
+    multicasts: Multicasts,
     /// The first read of unwritten memory. If a write races with it later, that makes the better report.
     pub unwritten: Option<Box<Misstep>>,
 }
@@ -125,11 +140,22 @@ impl From<Scope> for Distance {
     }
 }
 
-impl LaunchHistory {
-    pub fn new(launch: &Launch<'_>, dynamic_shared: u32) -> LaunchHistory {
+impl Terms {
+    pub fn new(launch: &Launch<'_>, dynamic_shared: u32) -> Terms {
         let regions = launch.regions.iter().map(|r| (r.address..r.address.saturating_add(r.len), r.name.to_owned()));
-        let (agents, global, graph) = Default::default();
-        LaunchHistory { agents, global, graph, regions: regions.collect(), dynamic_shared }
+        Terms { regions: regions.collect(), dynamic_shared, same_multicasts: launch.same_multicasts }
+    }
+}
+
+impl LaunchHistory {
+    pub fn new(terms: Terms, originals: Option<Arc<Originals>>) -> LaunchHistory {
+        let (agents, mut global, graph): (_, Shadow, _) = Default::default();
+        global.originals = originals;
+        LaunchHistory { agents, global, graph, terms }
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.global.footprint()
     }
 
     /// Makes `cluster` the history of the grid's cluster of that index, reusing its memory.

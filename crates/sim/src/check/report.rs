@@ -3,7 +3,7 @@
 use warploom_ptx::Space;
 
 use super::clock::Order;
-use super::shadow::{Manner, Record};
+use super::records::{Manner, Record};
 use super::visit::Judge;
 use super::{Agent, Stream};
 use crate::FaultKind;
@@ -62,13 +62,13 @@ impl Judge<'_> {
     fn place(&self) -> String {
         if is_in(Space::Shared, self.address) {
             let (rank, offset) = (self.address as u32 >> RANK_SHIFT, self.address as u32 % (1 << RANK_SHIFT));
-            let byte = match offset.checked_sub(self.dynamic_shared) {
+            let byte = match offset.checked_sub(self.terms.dynamic_shared) {
                 Some(offset) => format!("byte {offset} of shared memory"),
                 None => format!("byte {} of static shared memory", offset - crate::memory::SHARED_START),
             };
             return if rank == self.agent.rank.into() { byte } else { format!("{byte} in the block of rank {rank}") };
         }
-        match self.regions.iter().find(|(range, _)| range.contains(&self.address)) {
+        match self.terms.regions.iter().find(|(range, _)| range.contains(&self.address)) {
             Some((range, name)) => format!("byte {} of `{name}`", self.address - range.start),
             None => "one of the module's variables".into(),
         }

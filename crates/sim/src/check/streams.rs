@@ -7,7 +7,7 @@ use super::Checker;
 use super::Distance;
 use super::clock::{Fact, Order};
 use super::knowledge::OwnFact;
-use super::shadow::Manner;
+use super::records::Manner;
 use super::visit::Visit;
 use crate::lanes::{Mask, each};
 use crate::warp::Step;

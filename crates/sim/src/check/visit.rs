@@ -8,15 +8,14 @@
 //! - The earlier is a strong write, and the later knows of a strong read that observed it.
 //! - Both are stores of the same value. Whoever knows of one such store may read.
 
-use std::ops::Range;
-
 use warploom_ptx::Space;
 
 use super::clock::{Fact, Order};
 use super::graph::Graph;
 use super::knowledge::{Knowledge, Question};
-use super::shadow::{Manner, PAGE_BYTES, Page, Record, Run, Shadow};
-use super::{Agent, Checker, LaunchHistory};
+use super::records::{Manner, Record};
+use super::shadow::{PAGE_BYTES, Page, Run, Shadow};
+use super::{Agent, Checker, LaunchHistory, Terms};
 use crate::lanes::{Mask, each, first};
 use crate::memory::{Intent, is_global, is_in};
 use crate::warp::{Misstep, Step};
@@ -32,8 +31,7 @@ pub(crate) struct Visit<'a> {
 /// Holds an access against earlier ones.
 pub(super) struct Judge<'a> {
     pub agents: &'a [Agent],
-    pub regions: &'a [(Range<u64>, String)],
-    pub dynamic_shared: u32,
+    pub terms: &'a Terms,
     knowledge: &'a Knowledge,
     graph: &'a mut Graph,
     pub agent: Agent,
@@ -62,11 +60,10 @@ impl Checker<'_> {
     }
 
     pub(super) fn visit_as(&mut self, agent: u32, time: u32, manner: Manner) -> Visit<'_> {
-        let LaunchHistory { agents, global, graph, regions, dynamic_shared } = &mut *self.launch;
+        let LaunchHistory { agents, global, graph, terms } = &mut *self.launch;
         let judge = Judge {
             agents,
-            regions,
-            dynamic_shared: *dynamic_shared,
+            terms,
             knowledge: &self.cluster.warps[self.position].knowledge,
             graph,
             agent: agents[agent as usize],
@@ -97,6 +94,7 @@ impl Visit<'_> {
         let mut plain = 0;
         for (address, step, lanes) in runs(addresses, len, lanes) {
             if (step != 0 || lanes.is_power_of_two()) && self.try_log(address, len, step, lanes, Intent::Write) {
+                self.global.keep_original(address, len);
                 plain |= lanes;
             }
         }
@@ -141,6 +139,9 @@ impl Visit<'_> {
     /// `memory` must be valid for reads and writes of as many bytes as `data` has.
     #[inline]
     pub unsafe fn store(&mut self, address: u64, lanes: Mask, memory: *mut u8, data: &[u8]) -> Step {
+        if is_global(address) {
+            self.global.keep_original(address, data.len() as u64);
+        }
         if !self.try_log(address, data.len() as u64, 0, lanes, Intent::Write) {
             self.cells(address, data.len() as u64, lanes, |judge, page, cell, _| {
                 let (start, len) = ((judge.address - address) as usize, 1 << page.shift);

@@ -69,7 +69,7 @@ impl Float {
             None => f64::to_bits(match round {
                 Round::Rm => below,
                 Round::Rp => above,
-                Round::Rz if real.nearest > 0.0 => below,
+                Round::Rz if real.nearest.is_sign_positive() => below,
                 Round::Rz => above,
                 _ => real.nearest,
             }),

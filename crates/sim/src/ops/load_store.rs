@@ -92,6 +92,9 @@ pub(super) fn store(dec: &mut Decoder, access: &Access, ty: Ty, addr: Address, v
         return unsupported();
     }
     Ok(Action::effect(move |cx, lanes| {
+        if strength.is_some() && !may_be_global {
+            cx.delay_flag()?;
+        }
         vectorized(
             #[inline(always)]
             || {

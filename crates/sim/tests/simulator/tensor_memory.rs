@@ -65,7 +65,7 @@ fn a_product_is_there_after_its_commit_and_not_before() {
     assert_eq!(BLOCK.fault(&body.replace(COMMIT, "")).kind, FaultKind::Deadlock);
     assert!(BLOCK.fault(&body.replace(&wait(8008, 0), "")).message.contains("without waiting for this work"));
 
-    BLOCK.race(&body, &wait(8008, 0), "", "no wait for its commit");
+    BLOCK.race(&body, &wait(8008, 0), "bar.sync 14;", "no wait for its commit");
     BLOCK.race(&body, AFTER, "", "no tcgen05.fence::after_thread_sync");
     BLOCK.race(&body, PROXY, "", "no proxy fence");
     BLOCK.race(&body, WAIT_LD, "", "a tcgen05.dealloc");
