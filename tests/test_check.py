@@ -131,6 +131,64 @@ def test_a_program_may_wait_for_a_lower_ticket_but_not_for_a_lower_id():
     assert "may not be resident" in str(fault)
 
 
+@wl.jit
+def increment(x, last, COLLIDE: tl.constexpr):
+    pid = tl.program_id(0)
+    i = pid * 1000 + tl.arange(0, 1024)
+    tl.store(x + i, tl.load(x + i, mask=i < (pid + 1) * 1000) + 1, mask=i < (pid + 1) * 1000)
+    if COLLIDE != "never" and (pid == 1 or pid == 2):
+        tl.store(last, pid if COLLIDE == "differing" else 7)
+
+
+def test_a_launch_that_is_checked_on_several_cores_runs_once_and_misses_no_race():
+    """Programs 1 and 2 are the first and nearly the last to run, so either host thread may get each."""
+    for collide in ["never", "alike"] * 4:
+        x, last = torch.zeros(400_000, dtype=torch.int8), torch.zeros(1, dtype=torch.int32)
+        with wl.check():
+            increment[(400,)](x, last, collide)
+        assert x.eq(1).all() and last.item() == (7 if collide == "alike" else 0)
+    reports = {str(fault_of(increment, (400,), x, last, "differing")) for _ in range(8)}
+    assert len(reports) == 1 and "of `last` races with a write" in reports.pop()
+
+
+@pytest.mark.tma
+def test_the_blocks_of_a_cluster_must_multicast_the_same_tile():
+    @wl.jit
+    def copy(source, out, step):
+        pid, tiles = tl.program_id(0), wl.pipe(stages=2)
+        with wl.role("load", warps=1):
+            for k in range(3):
+                tiles.push(wl.multicast(source.load([32 * k + pid * step * (k // 2), 0])))
+        with wl.role("store", warps=4):
+            for k in range(3):
+                out.store([96 * pid + 32 * k, 0], tiles.pop())
+
+    x, y = torch.randn(2, 192, 64)
+    tensors = [TensorDescriptor.from_tensor(tensor, [32, 64]) for tensor in (x, y)]
+    with wl.check():
+        copy[(2,)](*tensors, 0, cluster=2)
+    assert torch.equal(y, x[:96].repeat(2, 1))
+    fault = fault_of(copy, (2,), *tensors, 32, cluster=2)
+    assert (fault.kind, fault.line) == ("race", line_of(copy, "tiles.push"))
+    assert "multicast different tiles" in str(fault) and "[64, 0]" in str(fault) and "[96, 0]" in str(fault)
+
+
+@pytest.mark.parametrize("copy", [-1, 2])
+def test_a_push_to_a_copy_that_does_not_exist_names_the_pipe(copy):
+    @wl.jit
+    def deal(out, copy):
+        cards = wl.pipe(stages=2)
+        with wl.role("dealer", warps=1):
+            cards.push(1, to=copy)
+        with wl.role("player", warps=1, copies=2):
+            for card in cards:
+                tl.store(out, card)
+
+    fault = fault_of(deal, (1,), torch.zeros(1, dtype=torch.int32), copy)
+    assert (fault.kind, fault.line) == ("trap", line_of(deal, "cards.push"))
+    assert "`to=` names no copy: those that pop from pipe `cards` are numbered from 0 to 1" in str(fault)
+
+
 SYNCHRONIZES = re.compile(r"\b(bar|barrier|fence)\.|\.(try_wait|test_wait|(wait|commit)_group|fence|arrive)\b")
 
 
@@ -170,11 +228,13 @@ def is_spare(lines, index):
     synchronized = [line for line in before if SYNCHRONIZES.search(line)]
     # TMA reaches an mbarrier through the generic proxy, so only a store would need the fence after the prologue.
     fences_prologue = "fence.proxy" in line and not synchronized
-    # A loop over a pipe tests for an item and then waits for the same item: either one acquires it.
-    asks_twice = "test_wait" in line or ("try_wait" in line and "test_wait" in synchronized[-1])
+    # A loop over a pipe tests for an item and then waits for the same item, which the test has acquired.
+    asks_twice = "try_wait" in line and "test_wait" in synchronized[-1]
+    # Its first test is for a pipe that ends with no item, and every block of the GEMM gets a tile.
+    never_empty = "test_wait" in line and not any("test_wait" in other for other in synchronized)
     # The lane that writes pushed scalars is the one that arrives.
     orders_one_lane = "bar.warp.sync" in line and re.match(r"\s*@%p\d+ st\.shared", before[-1])
-    return fences_prologue or asks_twice or orders_one_lane
+    return fences_prologue or asks_twice or never_empty or orders_one_lane
 
 
 @pytest.mark.hopper
@@ -192,6 +252,23 @@ def test_the_gemm_needs_each_barrier_wait_and_fence():
     lines, missed = survivors(matmul.warmup(*launches[0][1], grid=(1,)), launches)
     assert len(list(mutants(lines))) - len(missed) >= 20
     assert [(index, lines[index]) for index in missed if not is_spare(lines, index)] == []
+
+
+def test_a_loop_over_a_pipe_needs_each_test_for_an_item():
+    @wl.jit(do_not_specialize=["count"])
+    def relay(out, count):
+        items = wl.pipe(stages=2)
+        with wl.role("producer", warps=1):
+            for i in range(count):
+                items.push(i)
+        with wl.role("consumer", warps=1):
+            for i in items:
+                tl.store(out + tl.program_id(0), i)
+
+    launches = [((2,), (torch.zeros(2, dtype=torch.int32), count)) for count in (0, 5)]
+    lines, missed = survivors(relay.warmup(*launches[0][1], grid=(1,)), launches)
+    in_loop = [index for index, line in enumerate(lines) if "test_wait" in line and "setp.ne" in lines[index - 2]]
+    assert in_loop and not set(in_loop) & set(missed)
 
 
 def test_a_reduction_needs_each_barrier():

@@ -184,3 +184,15 @@ def test_the_compiler_and_ptxas_say_what_a_launch_takes_and_why():
     for line, words in [(3, "ahead"), (5, "left as written: it has no load"), (6, "changes its layout")]:
         assert any(at == line and words in text for at, text in remarks), remarks
     assert kernel.roofline.unit == "tensor16" and kernel.roofline.flops == kernel.flops
+
+
+def test_the_roofline_counts_each_byte_of_a_tensor_once_each_way():
+    @wl.jit
+    def again(x, same, out):
+        i = tl.arange(0, 1024)
+        tl.store(out + tl.program_id(0) * 1024 + i, tl.load(x + i) + tl.load(same + i))
+
+    x = torch.ones(1024)
+    with wl.profile() as p:
+        again[(8,)](x, x, torch.zeros(8, 1024))
+    assert p.kernels[0].roofline.bytes == 4096 + 8 * 4096

@@ -112,7 +112,7 @@ def buffer(**fields):
         (buffer(dtype="real"), "must be one of int8"),
         (buffer(data=200), "200 does not fit int8"),
         (buffer(data=[1]), "its data has 1 numbers"),
-        (buffer(data={"file": "missing.bin"}), "cannot read missing.bin"),
+        (buffer(data={"file": "missing.bin"}), "cannot read .*missing.bin"),
         (buffer(data={"file": __file__}), "the shape needs 2"),
         (buffer(shape=[2**31] * 3), "no room"),
     ],

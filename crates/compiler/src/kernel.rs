@@ -28,10 +28,14 @@ pub struct Kernel {
     pub registers: Option<u32>,
     /// For each of the function's parameters, whether the kernel may write through it.
     pub writes: Vec<bool>,
+    /// And whether it loads through it, which only a profile asks.
+    pub reads: Vec<bool>,
     pub roles: Vec<RoleInfo>,
     pub barriers: Vec<BarrierInfo>,
     /// The message of each `trap` that an assertion compiled to, by its file and line.
     pub assertions: Vec<Assertion>,
+    /// The same for the traps that the compiler adds.
+    pub traps: Vec<Assertion>,
     /// Pairs of the function's parameters whose memory must not overlap, because loads run ahead of stores.
     pub apart: Vec<(usize, usize)>,
     /// The kernel to launch instead if they do.

@@ -1,6 +1,6 @@
 //! Retells a simulator's fault, which speaks of warps and mbarriers, in the kernel's terms: roles, pipes and lines.
 
-use warploom_compiler::{BarrierPurpose, RoleInfo};
+use warploom_compiler::{Assertion, BarrierPurpose, RoleInfo};
 use warploom_sim::{BlockedWarp, Fault, FaultKind, Location, SourceLocation, Wait};
 
 use crate::{CompiledKernel, Error, KernelFault};
@@ -13,9 +13,11 @@ pub(crate) fn explain(kernel: &CompiledKernel, fault: &Fault) -> Error {
         FaultKind::Cancelled => return Error::Interrupted,
         FaultKind::InvalidLaunch => return Error::Invalid(format!("cannot launch `{}`: {message}", kernel.name)),
         FaultKind::Trap => {
-            let mut assertions = kernel.code.assertions.iter();
-            if let Some(failed) = place.and_then(|at| assertions.find(|a| a.path == at.file && a.line == at.line)) {
+            let is_here = |known: &&Assertion| place.is_some_and(|at| known.path == at.file && known.line == at.line);
+            if let Some(failed) = kernel.code.assertions.iter().find(is_here) {
                 (kind, message) = ("assertion", &failed.message);
+            } else if let Some(trap) = kernel.code.traps.iter().find(is_here) {
+                message = &trap.message;
             }
         }
         _ => {}

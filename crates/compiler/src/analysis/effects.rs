@@ -1,6 +1,7 @@
 //! What instructions do to global memory.
 
 use rustc_hash::FxHashMap;
+use warploom_ir::thread::{Space, Thread};
 use warploom_ir::{Block, Inst, Machine, Op, Ordering, Value};
 
 use crate::unit::Unit;
@@ -44,4 +45,21 @@ pub fn written_roots(unit: &Unit, roots: &FxHashMap<Value, Value>, block: &Block
         _ => {}
     });
     written
+}
+
+/// The same for reads, in a function that has been lowered.
+pub fn read_roots(unit: &Unit, roots: &FxHashMap<Value, Value>, block: &Block) -> Vec<Option<Value>> {
+    let mut read = Vec::new();
+    block.walk(&mut |inst| match inst.op {
+        Op::Load { ptr, .. }
+        | Op::Atomic { ptr, .. }
+        | Op::Machine(Machine::AsyncCopy { ptr, .. })
+        | Op::Thread(Thread::Load { space: Space::Global, address: ptr, .. })
+        | Op::Thread(Thread::Atomic { space: Space::Global, address: ptr, .. }) => read.push(roots.get(&ptr).copied()),
+        Op::Machine(Machine::TmaLoad { map, .. } | Machine::TmaStore { map, reduce: Some(_), .. }) => {
+            read.push(Some(unit.descriptors[&unit.maps[map].1].base));
+        }
+        _ => {}
+    });
+    read
 }

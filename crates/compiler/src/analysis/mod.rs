@@ -14,7 +14,7 @@ mod strides;
 
 pub use access::GlobalAccess;
 pub use definitions::{Definitions, index_values, pointer_roots, use_counts};
-pub use effects::{is_signal, may_write, written_roots};
+pub use effects::{is_signal, may_write, read_roots, written_roots};
 pub use holding::overtaken_tiles;
 pub use host::on_host;
 pub use lockstep::in_lockstep;

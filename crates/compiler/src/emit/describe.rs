@@ -4,10 +4,10 @@ mod report;
 
 use std::collections::BTreeSet;
 
-use warploom_ir::{Block, Function, LoopKind, Op, Span, Value};
+use warploom_ir::{Function, LoopKind, Machine, Op, Span, Value};
 
 use super::tcgen05::ticket_barriers;
-use crate::analysis::{pointer_roots, written_roots};
+use crate::analysis::{pointer_roots, read_roots, written_roots};
 use crate::unit::{Tickets, Unit};
 use crate::{Assertion, BarrierInfo, BarrierPurpose, Kernel, KernelParam, RoleInfo};
 
@@ -24,7 +24,7 @@ pub fn is_persistent(f: &Function) -> bool {
 pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
     let f = &unit.f;
     let line = |span: Span| f.sources.locate(span).map(|at| (at.path, at.line));
-    let (mut roles, mut assertions) = (Vec::new(), Vec::new());
+    let (mut roles, mut assertions, mut traps) = (Vec::new(), Vec::new(), Vec::new());
     f.body.walk(&mut |inst| match &inst.op {
         Op::Assert { message, .. } => {
             assertions.extend(line(inst.span).map(|(path, line)| Assertion {
@@ -32,6 +32,12 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
                 line,
                 message: message.clone(),
             }));
+        }
+        &Op::Machine(Machine::Claim { pipe, to: Some(_) }) => {
+            let (name, last) = (&f.pipes[pipe.0].name, unit.pipes[pipe.0].rings - 1);
+            let message =
+                format!("`to=` names no copy: those that pop from pipe `{name}` are numbered from 0 to {last}");
+            traps.extend(line(inst.span).map(|(path, line)| Assertion { path: path.into(), line, message }));
         }
         Op::Roles(group) => {
             for (role, block) in group.iter().zip(&inst.blocks) {
@@ -55,6 +61,7 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
     let loops: BTreeSet<_> =
         unit.remarks.iter().filter_map(|(span, remark)| Some((line(*span)?.1, remark.clone()))).collect();
     let (buffers, remarks) = report::report(unit);
+    let roots = pointer_roots(f, &f.body);
     Kernel {
         buffers,
         remarks,
@@ -70,20 +77,21 @@ pub fn kernel(unit: &Unit, params: Vec<KernelParam>, ptx: String) -> Kernel {
         cluster: unit.options.cluster,
         persistent: is_persistent(f),
         registers: unit.registers,
-        writes: writes(unit, &f.body),
+        writes: params_among(f, &written_roots(unit, &roots, &f.body)),
+        reads: params_among(f, &read_roots(unit, &roots, &f.body)),
         roles,
         barriers: barriers(unit),
         assertions,
+        traps,
     }
 }
 
-fn writes(unit: &Unit, body: &Block) -> Vec<bool> {
-    let written = written_roots(unit, &pointer_roots(&unit.f, body), body);
-    let is_written = |param: &warploom_ir::Param| {
-        unit.f.elem(param.value).pointee().is_some()
-            && written.iter().any(|root| root.is_none_or(|root| root == param.value))
+/// Whether each parameter is a pointer among the roots, where `None` stands for any.
+fn params_among(f: &Function, roots: &[Option<Value>]) -> Vec<bool> {
+    let is_among = |param: &warploom_ir::Param| {
+        f.elem(param.value).pointee().is_some() && roots.iter().any(|root| root.is_none_or(|root| root == param.value))
     };
-    unit.f.params.iter().map(is_written).collect()
+    f.params.iter().map(is_among).collect()
 }
 
 fn barriers(unit: &Unit) -> Vec<BarrierInfo> {

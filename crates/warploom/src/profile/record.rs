@@ -13,6 +13,7 @@ use super::card::Card;
 use super::data::{Details, Program, Remark, Roofline, SharedBuffer, Source, Timeline};
 use super::resources::{self, Demand, Driver};
 use super::{KernelProfile, LineProfile, Profile};
+use crate::call::Passed;
 use crate::gpu::Loaded;
 use crate::launch::Job;
 use crate::{CompiledKernel, Error, fault};
@@ -141,7 +142,7 @@ struct Launch {
     program: Arc<Program>,
     card: Card,
     demand: Demand,
-    /// The bytes that it takes to read every tensor once, and to write once those that the kernel may write.
+    /// The bytes that it takes to read once each tensor that the kernel may read, and likewise to write.
     footprint: f64,
 }
 
@@ -162,22 +163,14 @@ impl Launch {
             buffers: buffers.collect(),
             driver,
         };
-        // A tensor of unknown extent, or one that a table points to, may be of any size.
-        let extent = |passed: &crate::call::Passed<'_>| match passed.tensor.bytes {
-            0 if passed.tensor.address != 0 => f64::INFINITY,
-            bytes => bytes as f64 * if kernel.writes_param(passed.param) { 2.0 } else { 1.0 },
-        };
+        let tensors = || job.call.tensors.iter();
+        let read = tensors().filter(|passed| code.reads.get(passed.param) != Some(&false));
+        let footprint = covered(read) + covered(tensors().filter(|passed| kernel.writes_param(passed.param)));
         let remarks = code.remarks.iter().cloned().map(|at| Remark { path: at.path, line: at.line, text: at.text });
         let details = Details { remarks: remarks.collect(), ..Details::default() };
         let (counters, lines, time, program) = Default::default();
         let profile = KernelProfile { name: kernel.name.clone(), grid, counters, lines, time, details, program };
-        Self {
-            profile,
-            program: program_of(kernel),
-            card,
-            demand,
-            footprint: job.call.tensors.iter().map(extent).sum(),
-        }
+        Self { profile, program: program_of(kernel), card, demand, footprint }
     }
 
     /// `work` is the operations and the bytes that the kernel asked for.
@@ -193,6 +186,19 @@ impl Launch {
         (details.card, profile.program) = (Some(card), Some(program));
         profile
     }
+}
+
+/// The bytes that lie in any of the tensors. One of unknown extent may be of any size.
+fn covered<'a>(tensors: impl Iterator<Item = &'a Passed<'a>>) -> f64 {
+    let mut tensors: Vec<_> = tensors.map(|passed| &passed.tensor).filter(|tensor| tensor.address != 0).collect();
+    tensors.sort_by_key(|tensor| tensor.start);
+    let (mut total, mut reached) = (0.0, 0);
+    for tensor in tensors {
+        let (from, end) = (tensor.start.max(reached), tensor.start.saturating_add(tensor.bytes));
+        total += if tensor.bytes == 0 { f64::INFINITY } else { end.saturating_sub(from) as f64 };
+        reached = reached.max(end);
+    }
+    total
 }
 
 fn program_of(kernel: &CompiledKernel) -> Arc<Program> {

@@ -1,8 +1,9 @@
 //! What a profile says of the compiler's choices, read off the lowered function.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_ir::thread::{Space, Thread};
 use warploom_ir::{Block, Machine, Op, Span, Value};
 use warploom_layout::Exchange;
@@ -12,10 +13,17 @@ use crate::kernel::Remark;
 use crate::unit::Unit;
 
 const CONVERSION: &str = "a change of layout";
+const REDUCTION: &str = "a reduction across warps";
 
 /// What each part of shared memory is for, with its bytes; and what became of each loop, and each change of layout.
 pub fn report(unit: &Unit) -> (Vec<(Remark, u32)>, Vec<Remark>) {
-    let mut report = Report { unit, purposes: purposes(unit), buffers: Vec::new(), remarks: BTreeSet::new() };
+    let mut report = Report {
+        unit,
+        purposes: purposes(unit),
+        buffers: Vec::new(),
+        placed: FxHashSet::default(),
+        remarks: BTreeSet::new(),
+    };
     for (pipe, plan) in unit.f.pipes.iter().zip(&unit.pipes).filter(|(_, plan)| plan.producer.is_some()) {
         let name = format!("pipe `{}`, {} stage{}", pipe.name, plan.stages, if plan.stages == 1 { "" } else { "s" });
         report.buffer(pipe.span, name, plan.memory().map(|field| field.len() as u32).sum());
@@ -34,6 +42,7 @@ struct Report<'a> {
     unit: &'a Unit,
     purposes: FxHashMap<Value, &'static str>,
     buffers: Vec<(Remark, u32)>,
+    placed: FxHashSet<(Span, u32)>,
     remarks: BTreeSet<Remark>,
 }
 
@@ -44,7 +53,9 @@ impl Report<'_> {
             match inst.op {
                 Op::Machine(Machine::Alloc) => {
                     let (buffer, purpose) = (inst.results[0], self.purposes.get(&inst.results[0]).copied());
-                    let bytes = unit.buffers.get(&buffer).map_or(0, |range| range.len() as u32);
+                    // Buffers of one line that take turns in one place count once.
+                    let is_new = |range: &&Range<u32>| self.placed.insert((inst.span, range.start));
+                    let bytes = unit.buffers.get(&buffer).filter(is_new).map_or(0, |range| range.len() as u32);
                     self.buffer(inst.span, purpose.unwrap_or("an exchange between threads").into(), copies * bytes);
                     if purpose == Some(CONVERSION) {
                         self.conversion(inst.span, buffer, "through shared memory");
@@ -64,7 +75,7 @@ impl Report<'_> {
                     }
                 }
                 Op::Loop { .. } if unit.remarks.iter().all(|(span, _)| *span != inst.span) => {
-                    self.remark(inst.span, format!("the loop is left as written: {}", self.why_left()));
+                    self.left_alone(inst.span);
                 }
                 _ => {}
             }
@@ -74,14 +85,22 @@ impl Report<'_> {
         }
     }
 
-    /// Why `pipeline_loops` had nothing to say of a loop.
-    fn why_left(&self) -> &'static str {
+    /// Says why `pipeline_loops` had nothing to say of a loop, and only once if that goes for them all.
+    fn left_alone(&mut self, span: Span) {
         let has_roles = self.unit.f.body.any(&|inst| matches!(inst.op, Op::Roles(_)));
-        match self.unit.achieved {
-            None if has_roles => "the kernel has roles of its own",
+        let why = match self.unit.achieved {
+            None if has_roles => "it has roles of its own",
             _ if self.unit.f.thread_level => "it is thread-level code",
-            _ => "it has no load of its own that feeds a dot or uses a descriptor",
-        }
+            _ => {
+                let why = "it has no load of its own that feeds a dot or uses a descriptor";
+                return self.remark(span, format!("the loop is left as written: {why}"));
+            }
+        };
+        self.remarks.insert(Remark {
+            path: String::new(),
+            line: 0,
+            text: format!("its loops are left as written: {why}"),
+        });
     }
 
     fn conversion(&mut self, span: Span, tile: Value, how: &str) {
@@ -113,11 +132,14 @@ fn purposes(unit: &Unit) -> FxHashMap<Value, &'static str> {
         return purposes;
     }
     let definitions = Definitions::of(&unit.f.body);
+    let is_partial = |value| matches!(definitions.get(value), Some(Op::Machine(Machine::WarpReduce { .. })));
     let mut note = |view: Value, purpose| _ = purposes.insert(definitions.buffer(view), purpose);
     unit.f.body.walk(&mut |inst| match inst.op {
         Op::Machine(Machine::SharedStore { to, value }) => match definitions.get(value) {
-            Some(Op::Machine(Machine::Piece { .. })) => note(to, CONVERSION),
-            Some(Op::Machine(Machine::WarpReduce { .. })) => note(to, "a reduction"),
+            Some(&Op::Machine(Machine::Piece { x, .. })) => {
+                note(to, if is_partial(x) { REDUCTION } else { CONVERSION })
+            }
+            _ if is_partial(value) => note(to, REDUCTION),
             _ => {}
         },
         Op::Machine(Machine::TmaLoad { to, .. }) => note(to, "a descriptor's load"),

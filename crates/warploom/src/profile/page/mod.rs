@@ -113,7 +113,7 @@ fn section(f: &mut Formatter<'_>, index: usize, group: &[&KernelProfile]) -> fmt
     remarks(f, "advice", &advice, "Nothing stands out.")?;
     if let Some(resources) = &details.resources {
         f.write_str("<h2>The compiler</h2>")?;
-        remarks(f, "remarks", &details.remarks, "There is no loop, and no change of layout.")?;
+        remarks(f, "remarks", &details.remarks, "No loop remains, and no tile changes its layout.")?;
         resources.notices.iter().try_for_each(|notice| write!(f, r#"<p class="notice">{}</p>"#, Text(notice)))?;
         buffers(f, resources)?;
     }

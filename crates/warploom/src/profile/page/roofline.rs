@@ -9,7 +9,7 @@ use crate::profile::words::{self, metric};
 
 /// The edges of the plot, within a picture of 480 by 250.
 const LEFT: f64 = 78.0;
-const RIGHT: f64 = 468.0;
+const RIGHT: f64 = 458.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = 214.0;
 
