@@ -29,8 +29,22 @@ def double(x):
 
 @pytest.mark.hopper
 @pytest.mark.parametrize("trace, bound", [(True, False), (False, True)])
-def test_probes_cost_the_gemm_no_spill_and_no_serialized_product(device, trace, bound):
-    kernel = matmul.warmup(*gemm_arguments(device, 256), grid=(1,))
+def test_probes_cost_no_spill_and_no_serialized_product(device, trace, bound):
+    @wl.jit
+    def two_products(a, b, c, steps):
+        tiles = wl.pipe(stages=2)
+        with wl.role("load", warps=1):
+            for k in range(steps):
+                tiles.push(a.load([0, 64 * k]), b.load([0, 64 * k]))
+        # It needs more registers than a thread starts with.
+        with wl.role("math", warps=8):
+            wide, narrow = tl.zeros((128, 256), tl.float32), tl.zeros((128, 128), tl.float32)
+            for _ in range(steps):
+                x, y = tiles.pop()
+                wide, narrow = tl.dot(x, y.T, wide), tl.dot(x, x.T, narrow)
+            c.store([0, 0], (wide + tl.sum(narrow, 1)[:, None]).to(c.dtype))
+
+    kernel = two_products.warmup(*gemm_arguments(device, 256)[:3], 4, grid=(1,))
     assembly = toolkit.assemble(wl._native._probed_ptx(kernel, trace, bound))
     assert not assembly.spilled_bytes and "(C75" not in assembly.log, assembly.log
     assert "%clock" not in kernel.asm["ptx"] and "%globaltimer" not in kernel.asm["ptx"]

@@ -1,8 +1,9 @@
 //! Bounds the waits of kernels on a GPU, and says afterwards who waited for what.
 //!
-//! A warp that has polled for too long writes a record to the host's memory, which outlives the fault, and traps. A
-//! call such as `vprintf` would make ptxas serialize `wgmma`. Only loops are bounded: a warp that hangs at a barrier
-//! waits for one that hangs in a loop.
+//! A warp that has polled for too long writes a record to the host's memory, which outlives the fault, and ends the
+//! kernel by a misaligned store. With a call such as `vprintf` ptxas would serialize `wgmma`, and with a `trap` it would
+//! keep the role to the registers that it started with. Only loops are bounded: a warp that hangs at a barrier waits
+//! for one that hangs in a loop.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -110,7 +111,7 @@ pub(super) fn insert(entry: &mut Entry, waits: &[Wait], to: &mut Insertions) {
             fence.acq_rel.sys;
             linger:
             {within_grace} @%early bra.uni linger;
-            trap;
+            st.volatile.global.b32 [%record+1], %word0;
             patient:",
             within_limit = is_before("probe_limit"),
             within_grace = is_before("probe_last_call"),
@@ -140,8 +141,12 @@ pub(super) fn explain(records: &[u8], kernels: &[Arc<Legend>], limit: Duration) 
     let mut waits = Vec::new();
     for &(_, warp, site) in records.iter().filter(|record| record.0 == first) {
         let site = legend.sites.get(site)?;
-        let role = legend.role_at(warp, site).or_else(|| legend.roles.iter().find(|role| role.warps.contains(&warp)));
-        let wait = (role.map_or("the program".into(), fault::role_name), site);
+        let mut roles = legend.roles_at(warp, site);
+        if roles.is_empty() {
+            roles.extend(legend.roles.iter().find(|role| role.warps.contains(&warp)));
+        }
+        let names: Vec<String> = roles.into_iter().map(fault::role_name).collect();
+        let wait = (if names.is_empty() { "the program".into() } else { names.join(" or ") }, site);
         waits.extend(Some(wait).filter(|wait| !waits.contains(wait)));
     }
     for (who, site) in &waits {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use warploom_cuda::{Event, Gpu, Memory};
 
 use super::trace::Layout;
-use super::{Legend, Probes, hang};
+use super::{Legend, Probes, hang, pause};
 use crate::gpu::{self, Loaded};
 use crate::launch::Job;
 use crate::profile::{self, Measured};
@@ -48,7 +48,6 @@ pub(crate) unsafe fn run(plain: &Loaded, job: &Job<'_, '_>, params: &[&[u8]]) ->
     if let Some(copy) = copy.filter(|_| probes.trace) {
         let layout = Layout::new(&copy.legend, job.blocks, threads);
         let memory = take_memory(gpu, layout.bytes)?;
-        memory.clear(layout.events, stream)?;
         extra.extend(layout.params(memory.address()));
         trace = Some((copy.legend.clone(), layout, memory));
     }
@@ -57,6 +56,10 @@ pub(crate) unsafe fn run(plain: &Loaded, job: &Job<'_, '_>, params: &[&[u8]]) ->
     }
     let extra: Vec<[u8; 8]> = extra.into_iter().map(u64::to_le_bytes).collect();
     let params: Vec<&[u8]> = params.iter().copied().chain(extra.iter().map(|bytes| &bytes[..])).collect();
+    if timed {
+        pause::pause_if_idle(gpu, stream)?;
+    }
+    trace.iter().try_for_each(|(_, layout, memory)| memory.clear(layout.events, stream))?;
     let start = timed.then(|| Event::record(gpu, stream)).transpose()?;
     // SAFETY: the caller's promise, and the probes stay within the memory that they have been given.
     unsafe { copy.map_or(plain, |copy| &copy.loaded).start(job, &params)? };

@@ -5,6 +5,7 @@
 
 mod hang;
 mod launch;
+mod pause;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -109,10 +110,11 @@ fn linear_index(name: &str, id: &str) -> String {
 }
 
 impl Legend {
-    /// The role in which a warp can be at a site. Roles in different branches share warps, and differ in their lines.
-    fn role_at(&self, warp: u32, site: &Site) -> Option<&RoleInfo> {
+    /// The roles in which a warp can be at a site. Roles in different branches share warps, and differ in their lines,
+    /// except for those of the functions that several call.
+    fn roles_at(&self, warp: u32, site: &Site) -> Vec<&RoleInfo> {
         let has_line =
             |role: &&RoleInfo| role.lines.iter().any(|(path, line)| *line == site.line && *path == site.path);
-        self.roles.iter().filter(|role| role.warps.contains(&warp)).find(has_line)
+        self.roles.iter().filter(|role| role.warps.contains(&warp)).filter(has_line).collect()
     }
 }

@@ -27,6 +27,21 @@ def relay(x, PUSHES: tl.constexpr, POPS: tl.constexpr):
         tl.store(x + i, total)
 
 @wl.jit
+def await_flag(x):
+    wl.wait(x.to(tl.pointer_type(tl.int32)), 1)
+
+@wl.jit
+def branches(x):
+    if tl.program_id(0) == 0:
+        with wl.role('first', warps=1):
+            await_flag(x)
+            wl.wait(x.to(tl.pointer_type(tl.int32)), 2)
+    else:
+        with wl.role('second', warps=1):
+            await_flag(x)
+            wl.wait(x.to(tl.pointer_type(tl.int32)), 3)
+
+@wl.jit
 def locked(x):
     while tl.atomic_cas(x.to(tl.pointer_type(tl.int32)), 0, 1) != 0:
         pass
@@ -78,8 +93,8 @@ impl Probed {
     }
 }
 
-fn trace(pushes: i32, blocks: u32) -> (Probed, super::trace::Reading) {
-    let probed = Probed::new("relay", &[pushes, pushes], blocks, Probes { trace: true, bound: false });
+fn trace(name: &str, constants: &[i32], blocks: u32) -> (Probed, super::trace::Reading) {
+    let probed = Probed::new(name, constants, blocks, Probes { trace: true, bound: false });
     let layout = Layout::new(&probed.legend, probed.launch.grid, probed.launch.block[0]);
     let (outcome, memory) = probed.run(layout.bytes, |address| layout.params(address));
     outcome.unwrap();
@@ -90,7 +105,7 @@ fn trace(pushes: i32, blocks: u32) -> (Probed, super::trace::Reading) {
 #[test]
 fn a_trace_has_each_role_of_a_few_blocks_and_the_work_of_all() {
     for blocks in [3, 300] {
-        let (probed, reading) = trace(40, blocks);
+        let (probed, reading) = trace("relay", &[40, 40], blocks);
         assert!(probed.x.read::<f32>().unwrap().chunks(128).all(|row| row[95] == 40.0 && row[96] == 0.0));
         assert_eq!(reading.flops.round(), f64::from(blocks * 40 * 128));
         assert_eq!(reading.bytes.round(), f64::from(blocks * 4 * (40 * 96 + 128)));
@@ -108,9 +123,15 @@ fn a_trace_has_each_role_of_a_few_blocks_and_the_work_of_all() {
 
 #[test]
 fn a_full_track_says_so_and_overwrites_nothing() {
-    let (_, reading) = trace(17_000, 1);
+    let (_, reading) = trace("relay", &[17_000, 17_000], 1);
     assert_eq!(reading.timeline.tracks.len(), 2);
     assert!(reading.timeline.tracks.iter().all(|track| track.full_at.is_some_and(|full| full < track.end)));
+}
+
+#[test]
+fn roles_that_share_a_warp_and_a_function_keep_their_names() {
+    let tracks = trace("branches", &[], 2).1.timeline.tracks;
+    assert_eq!(tracks.iter().map(|track| &track.role).collect::<Vec<_>>(), ["first", "second"]);
 }
 
 fn bounded(name: &str, constants: &[i32]) -> Option<String> {
@@ -118,7 +139,7 @@ fn bounded(name: &str, constants: &[i32]) -> Option<String> {
         (Probed::new(name, constants, 1, Probes { trace: false, bound: true }), Duration::from_millis(1));
     let (outcome, records) = probed.run(hang::RECORD_BYTES, |address| hang::params(address, 1, limit));
     let report = hang::explain(&records, &[probed.legend], limit);
-    assert_eq!(outcome.err().map(|fault| fault.kind), report.as_ref().map(|_| FaultKind::Trap));
+    assert_eq!(outcome.err().map(|fault| fault.kind), report.as_ref().map(|_| FaultKind::Misaligned));
     report.map(|error| match error {
         Error::Fault(fault) if fault.kind == "deadlock" && fault.line.is_some() => fault.to_string(),
         other => panic!("{other:?}"),
@@ -132,7 +153,7 @@ fn a_wait_that_lasts_too_long_names_its_role_pipe_and_line() {
         role \"sum\" waits to pop from pipe `rows`, which is empty, at probed.py:14\n    total += rows.pop()";
     assert_eq!(bounded("relay", &[40, 41]).unwrap(), expected);
     assert!(bounded("relay", &[44, 41]).unwrap().contains("\"load\" waits to push to pipe `rows`, which is full"));
-    assert!(bounded("locked", &[]).unwrap().contains("the program waits for memory to change, at probed.py:19"));
+    assert!(bounded("locked", &[]).unwrap().contains("the program waits for memory to change, at probed.py:34"));
 }
 
 #[test]

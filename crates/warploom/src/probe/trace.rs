@@ -237,7 +237,9 @@ impl Layout {
 /// `None` for a warp that leads a role in some other branch, and here only follows.
 fn role_name(legend: &Legend, warp: u32, seen: &[bool]) -> Option<String> {
     let visited = legend.sites.iter().zip(seen).filter(|(_, seen)| **seen);
-    let mut roles: Vec<_> = visited.filter_map(|(site, _)| legend.role_at(warp, site)).collect();
+    let candidates: Vec<_> = visited.map(|(site, _)| legend.roles_at(warp, site)).collect();
+    let fewest = candidates.iter().map(Vec::len).filter(|&count| count > 0).min();
+    let mut roles: Vec<_> = candidates.into_iter().filter(|roles| Some(roles.len()) == fewest).flatten().collect();
     if roles.is_empty() {
         roles.extend(legend.roles.iter().find(|role| role.warps.start == warp));
     }

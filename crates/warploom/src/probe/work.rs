@@ -25,6 +25,7 @@ pub(crate) fn unit_of(entry: &Entry) -> Unit {
 pub(super) fn insert(kernel: &CompiledKernel, entry: &Entry, counters: [Reg; 2], insertions: &mut Insertions) {
     let (mut origins, mut sums) = (Origins::default(), Vec::<(usize, Option<Pred>, [u32; 2])>::new());
     let mut open = FxHashMap::<Option<Pred>, usize>::default();
+    let mut zero_unless = FxHashMap::<Reg, Pred>::default();
     for (position, statement) in entry.body.iter().enumerate() {
         let (guard, instr) = match statement {
             Statement::Label(_)
@@ -35,6 +36,14 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &Entry, counters: [Reg; 2],
             Statement::Instr { guard, instr } => (*guard, instr),
             _ => continue,
         };
+        // A masked `cp.async` runs with a size of zero.
+        let guard = guard.or_else(|| match instr {
+            Instr::Memory(Memory::CpAsync { src_bytes, .. }) => zero_unless.get(&src_bytes.as_ref()?.reg()?).copied(),
+            _ => None,
+        });
+        if let &Instr::Arith(Arith::Selp { d, b: Operand::Int(0), p: Operand::Reg(p), .. }) = instr {
+            zero_unless.insert(d, p.into());
+        }
         let amounts = [operations(instr, &origins).map_or(0, |(_, count)| count), bytes(kernel, instr, &origins)];
         if amounts != [0; 2] {
             let index = *open.entry(guard).or_insert_with(|| {
