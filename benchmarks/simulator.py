@@ -1,14 +1,18 @@
 """The simulator's speed, against Triton's interpreter and with the checker on. It needs no GPU.
 
-python -m benchmarks.simulator [--scale N]
+python -m benchmarks.simulator
 """
 
 from __future__ import annotations
 
-import argparse
+import contextlib
+import ctypes
 import os
+import re
 import time
 from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import torch
@@ -18,6 +22,7 @@ from benchmarks import sources
 from benchmarks.method import check
 
 REPEATS = 5
+SCALES = 1, 10
 # Launches a kernel that writes its last tensor; those tensors; and what the last must then hold.
 Case = tuple[Callable[..., object], list[torch.Tensor], torch.Tensor]
 
@@ -43,38 +48,58 @@ def gemm(compiler: str, scale: int) -> Case:
     return launch, [a, b, c], a.float() @ b.float().T
 
 
-def milliseconds(case: Case, repeats: int = REPEATS) -> tuple[float, float]:
-    """The least time by the clock, and the least that all cores worked."""
-    run, tensors, want = case
+class Cost(NamedTuple):
+    """The least milliseconds by the clock and the least that all cores worked; the MiB that a launch adds at most."""
+
+    wall: float
+    work: float
+    memory: float
+
+
+def resident(field: str) -> float:
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(make: Callable[[str, int], Case], compiler: str, scale: int, checked: bool, repeats: int) -> Cost:
+    run, tensors, want = make(compiler, scale)
     check(run, tensors, want)
-    samples = []
+    # Hands back what the allocator has kept, and starts the record of the peak afresh.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    samples, before = [], resident("VmRSS")
     for _ in range(repeats):
         start = time.perf_counter(), time.process_time()
-        run(*tensors)
-        samples.append((time.perf_counter() - start[0], time.process_time() - start[1]))
-    wall, work = (1e3 * min(times) for times in zip(*samples))
-    return wall, work
+        with warploom.check() if checked else contextlib.nullcontext():
+            run(*tensors)
+        samples.append((time.perf_counter() - start[0], time.process_time() - start[1], resident("VmHWM")))
+    wall, work, peak = map(min, zip(*samples))
+    return Cost(1e3 * wall, 1e3 * work, peak - before)
+
+
+def row(name: str, make: Callable[[str, int], Case], scale: int) -> str:
+    plain, checked = (measure(make, "warploom", scale, checked, REPEATS) for checked in (False, True))
+    # Triton has no roles, which the GEMM is written with.
+    with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
+        peer = "" if make is gemm or scale > 1 else f"{measure(make, 'triton', scale, False, 1).wall:,.0f}"
+    cells = [f"{plain.wall:.1f}", f"{plain.work / plain.wall:.1f}", f"{plain.memory:.0f}", peer]
+    cells += [f"{checked.wall / plain.wall:.1f}", f"{checked.work / plain.work:.1f}", f"{checked.memory:.0f}"]
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the size of every case")
-    scale = parser.parse_args().scale
     # PyTorch's idle threads spin, and would count as the simulator's work.
     torch.set_num_threads(1)
-    cases = {f"a*x+y, {scale * 2**19:,}": axpy, f"Softmax, {scale * 512} x 1024": softmax}
-    cases[f"Example GEMM, {scale * 512} x 512 x 512"] = gemm
-
-    print("| Kernel | Time, ms | CPU time, ms | Checked, ms | Checked / CPU time | Triton's interpreter, ms |")
-    print("|---|---|---|---|---|---|")
-    for name, make in cases.items():
-        wall, work = milliseconds(make("warploom", scale))
-        with warploom.check():
-            _, checked = milliseconds(make("warploom", scale))
-        # Triton has no roles, which the GEMM is written with.
-        with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):
-            peer = "" if make is gemm else f"{milliseconds(make('triton', scale), repeats=1)[0]:,.0f}"
-        print(f"| {name} | {wall:.0f} | {work:.0f} | {checked:.0f} | {checked / work:.1f} | {peer} |", flush=True)
+    print(f"{len(os.sched_getaffinity(0))} cores\n")
+    print("| Kernel | Time, ms | Cores used | MiB | Triton's interpreter, ms ", end="")
+    print("| Checked: time | CPU time | MiB |\n" + "|---" * 8 + "|")
+    names = {
+        axpy: lambda scale: f"a*x+y, {scale * 2**19:,}",
+        softmax: lambda scale: f"Softmax, {scale * 512} x 1024",
+        gemm: lambda scale: f"Example GEMM, {scale * 512} x 512 x 512",
+    }
+    for make, name in names.items():
+        for scale in SCALES:
+            print(row(name(scale), make, scale), flush=True)
 
 
 if __name__ == "__main__":

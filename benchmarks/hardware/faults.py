@@ -21,7 +21,7 @@ from benchmarks.hardware.planted import launches
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
 SECONDS_TO_HANG = 5
 MARK = "The next case:"
-FINDING = re.compile(r"========= (Invalid|(Error|Warning): Race|Barrier error|Uninitialized|Misaligned)")
+FINDING = re.compile(r"========= (?:Invalid|(?:Error|Warning): Race|Barrier error|Uninitialized|Misaligned).*\n.*")
 
 
 def checked(launch: Callable[[], object]) -> str | None:
@@ -59,6 +59,19 @@ def sanitize(tool: str, count: int) -> list[str]:
     return outputs
 
 
+def findings(output: str) -> set[str]:
+    """The first two lines of each, without the addresses and counts that differ from one build to another."""
+    return {re.sub(r"\+0x\w+| \[.*\]", "", finding) for finding in FINDING.findall(output)}
+
+
+def verdict(outputs: dict[str, str], of_sound_kernel: dict[str, str]) -> str:
+    """Both are by tool. What a tool says of the sound kernel too is no finding of a fault."""
+    found = [tool for tool in TOOLS if findings(outputs[tool]) - findings(of_sound_kernel.get(tool, ""))]
+    endings = [("Unknown Error", "Crashes"), ("Timeout (", "Hangs")]
+    ending = next((word for sign, word in endings if any(sign in output for output in outputs.values())), "Nothing")
+    return ", ".join(found) or ending
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--logs", type=Path, help="keep the start of what each tool said of each case")
@@ -80,10 +93,10 @@ def main() -> int:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         outputs = dict(zip(TOOLS, pool.map(outputs_of, TOOLS)))
     print("| Fault | `wl.check()` | compute-sanitizer |\n|---|---|---|")
-    for name, kind in kinds.items():
-        found = ", ".join(tool for tool in TOOLS if FINDING.search(outputs[tool][name]))
-        hangs = all("Timeout (" in outputs[tool][name] for tool in TOOLS)
-        print(f"| {name} | {f'`{kind}`' if kind else 'Nothing'} | {found or ('Hangs' if hangs else 'Nothing')} |")
+    cases = [{tool: outputs[tool][name] for tool in TOOLS} for name in kinds]
+    for (name, kind), case in zip(kinds.items(), cases):
+        theirs = verdict(case, {} if case is cases[0] else cases[0])
+        print(f"| {name} | {f'`{kind}`' if kind else 'Nothing'} | {theirs} |")
     sound, *faulty = kinds.values()
     return 0 if sound is None and all(faulty) else 1
 

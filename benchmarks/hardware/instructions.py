@@ -176,6 +176,8 @@ def candidates() -> list[Form]:
 def error_in_places(form: Form, ours: np.ndarray, theirs: np.ndarray) -> float:
     """The largest difference, in units of the last place: of the result, or of 1 where the ISA's bound is absolute."""
     (ours, theirs), (exponent, mantissa) = (decode(form.result, bits) for bits in (ours, theirs)), FORMATS[form.result]
+    # These give only the upper word of a double.
+    mantissa -= 32 * form.name.endswith("approx.ftz.f64")
     floor, operand = 2.0 ** (2 - 2 ** (exponent - 1)), decode(form.sources[0], operands(form.sources[0])[0])
     with np.errstate(all="ignore"):
         if form.name.startswith(("sin", "cos")):
