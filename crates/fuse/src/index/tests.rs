@@ -17,7 +17,7 @@ fn evaluate(index: &Index, at: [i64; 3]) -> i64 {
 
 /// A number, a symbol, or a symbol plus one.
 fn extent() -> impl Strategy<Value = Size> {
-    (1..5i64, 0..4).prop_map(|(hint, kind)| match kind {
+    (1..5i64, 0..4i64).prop_map(|(hint, kind)| match kind {
         0 | 1 => hint.into(),
         _ => Size::from(Symbol { id: hint as u32, least: Some(1), hint }).plus(kind - 2),
     })
