@@ -75,6 +75,15 @@ def test_a_module_runs_too(run_python, library, tmp_path):
     assert run_python("", through=["-m", "warploom", "-m", "library"]).stdout == OUTPUT
 
 
+def test_types_by_their_names_in_a_signature():
+    assert [*map(tl.str_to_ty, ["i1", "u16", "bf16", "*ki64"])] == [
+        tl.int1,
+        tl.uint16,
+        tl.bfloat16,
+        tl.pointer_type(tl.int64),
+    ]
+
+
 def test_driver_queries():
     active = wl.runtime.driver.active
     device = active.get_active_torch_device()

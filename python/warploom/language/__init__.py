@@ -96,6 +96,7 @@ from warploom.language._types import (
     int64,
     pi32_t,
     pointer_type,
+    str_to_ty,
     tensor,
     tensor_descriptor,
     uint8,

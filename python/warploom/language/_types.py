@@ -206,6 +206,14 @@ def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
     return dtype(f"int{int(bitwidth)}" if signed or bitwidth == 1 else f"uint{int(bitwidth)}")
 
 
+def str_to_ty(name: str, _value: object = None) -> dtype:
+    """The type that a signature spells this way: `fp16`, `i32`, `u8`, or a pointer such as `*bf16`."""
+    if name.startswith("*"):
+        return pointer_type(str_to_ty(name[1:].removeprefix("k")), const=name.startswith("*k"))
+    integers = {"B": "int1", "u1": "int1"} | {full[0] + full.lstrip("uint"): full for full in _INTEGERS}
+    return dtype(integers.get(name, name))
+
+
 void = dtype("void")
 int1 = dtype("int1")
 int8 = dtype("int8")
