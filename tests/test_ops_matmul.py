@@ -113,6 +113,12 @@ def test_fp8_scales(whole, shapes):
     assert_equal(got, (a.double() * wide_a) @ (b.double() * wide_b) + bias)
 
 
+def test_block_scales_may_repeat_along_columns(whole):
+    a, b, scale = whole(70, 256, dtype=E4M3), whole(256, 256, dtype=E4M3).T, 2 ** whole(70, 2, dtype=torch.float32)
+    got = wl.ops.matmul(a, b, scale_a=scale, scale_b=scale[0, :, None].expand(2, 2), out_dtype=torch.float32)
+    assert_equal(got, (a.double() * (scale * scale[0]).repeat_interleave(128, 1)) @ b.double())
+
+
 def test_fp8_results_and_fast_accumulation(whole):
     check_product(whole(70, 32, dtype=E4M3), whole(48, 32, dtype=E4M3).T, out_dtype=E4M3, fast_accum=True)
 
@@ -153,7 +159,7 @@ def test_an_epilogue_with_two_results_and_two_whole_tiles(whole, tile, lean_kern
 def families(device, problem):
     """One candidate for each way of arranging warps, clusters and parts of K: the one with the largest tile."""
     found = sorted(configs.candidates(problem, configs.card_of(torch.device(device))), key=lambda c: c.bm * c.bn)
-    return list({(c.warps, c.teams, c.cm, c.cn): c for c in found if not c.skinny}.values())
+    return list({(c.warps, c.teams, c.cm, c.cn, c.swap): c for c in found if not c.skinny}.values())
 
 
 def test_every_arrangement_gives_the_same_product(device, whole):
@@ -165,9 +171,9 @@ def test_every_arrangement_gives_the_same_product(device, whole):
         assert_equal(got, a.double() @ b.double() + bias)
 
 
-@pytest.mark.parametrize("n", [40, 41])
-def test_the_last_row_of_tiles_overlaps_the_one_before(whole, n):
-    a, b = whole(2, 150, 32), whole(2, 32, n)
+@pytest.mark.parametrize("n", [41, 80, 88])
+def test_the_last_tiles_overlap_those_before(whole, n):
+    a, b = whole(2, 150, 32), whole(2, n, 32).mT
     config = configs.Config(64, 64, 64, 2, 4, 1, 1, 1, 8, 1)
     got = multiply(a, b, None, None, None, None, a.dtype, False, chooser=lambda *_: config)
     assert_equal(got, a.double() @ b.double())

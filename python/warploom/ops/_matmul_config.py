@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -52,6 +52,7 @@ class Config(NamedTuple):
     strips: int = 1
     late: int = 0
     skinny: bool = False
+    swap: bool = False
 
 
 @functools.cache
@@ -66,39 +67,52 @@ def choose(problem: Problem, card: Card) -> Config:
     return min(candidates(problem, card), key=lambda config: microseconds(config, problem, card))
 
 
-# Rows, columns, the warps of a team, and teams. Widths that are not powers of two can fill the last wave of tiles.
-FEW_ROWS = [(rows, columns, 4, 1) for rows in (16, 32) for columns in (64, 128)]
-PORTABLE = [*FEW_ROWS, (64, 64, 4, 1), (64, 128, 4, 1), (128, 64, 4, 1), (128, 128, 4, 1)]
-HOPPER = [
-    *FEW_ROWS,
-    *((64, columns, 4, 1) for columns in (32, 64, 96, 112, 128, 160, 192, 224, 256)),
-    *((128, columns, 8, 1) for columns in (64, 80, *range(96, 257, 8))),
-    *((192, columns, 12, 1) for columns in range(96, 193, 16)),
-    *((256, columns, 8, 1) for columns in range(96, 193, 16)),
-    *(
-        (rows, columns, 4, 2)
-        for rows, columns in ((64, 128), (64, 256), (128, 128), (128, 160), (128, 192), (192, 128))
-    ),
+# Rows, columns, the warps of a team, teams, and the strips in which a tile is finished. Widths that are not powers of
+# two can fill the last wave of tiles.
+PORTABLE = [
+    *((rows, columns, 4, 1, 1) for rows in (16, 32, 64) for columns in (64, 128)),
+    *((128, 64, 4, 1, 1), (128, 128, 4, 1, 2)),
 ]
-# Shared memory that the pipe leaves to barriers, and at least to each team for staging its result.
-CONTROL_BYTES, STAGING_BYTES = 2560, 16384
+HOPPER = [
+    *((64, columns, 4, 1, 1) for columns in (32, 64, 96, 128)),
+    *((64, 192, 4, 1, 3), (64, 256, 4, 1, 2)),
+    *((128, 64, 8, 1, 1), (128, 80, 8, 1, 1), (128, 96, 8, 1, 3), (128, 112, 8, 1, 1), (128, 128, 8, 1, 2)),
+    *((128, 144, 8, 1, 3), (128, 160, 8, 1, 5), (128, 192, 8, 1, 3), (128, 200, 8, 1, 5), (128, 224, 8, 1, 7)),
+    *((128, 240, 8, 1, 5), (128, 256, 8, 1, 4), (256, 160, 8, 1, 5)),
+    *((128, 128, 4, 2, 2), (128, 160, 4, 2, 5), (128, 192, 4, 2, 3)),
+]
+# The same, for tiles that are computed as their transposes.
+SWAPPED = [
+    *((rows, 64, 4, 1, 1) for rows in range(80, 209, 16)),
+    *((rows, 128, 8, 1, 1) for rows in range(80, 241, 16) if rows != 128),
+    *((rows, 256, 8, 1, 1) for rows in range(80, 177, 16) if rows != 128),
+]
+# Shared memory that the pipe leaves to barriers, and the most stages that it has.
+CONTROL_BYTES, DEEPEST = 2560, 8
+# What it leaves for staging a transposed tile in pieces, if the whole would cost too many stages.
+PIECE_BYTES = 16384
+# The registers that a thread has for tiles, and the most strips that wait in them.
+TILE_REGISTERS, MOST_LATE = 208, 5
 # The height of the patch of C that is computed at one time.
 PATCH_ROWS = 2048
-# The most rows that the `skinny` kernel takes.
-SKINNY_ROWS = 192
+# The heights of the `skinny` kernel's tiles.
+SKINNY_ROWS = 8, 16, 32, 64, 96, 128
 
 
 def candidates(p: Problem, card: Card) -> Iterator[Config]:
-    if card.hopper and p.m <= SKINNY_ROWS and not p.a_transposed and not p.block_scales:
+    if card.hopper and p.m <= SKINNY_ROWS[-1] and not p.a_transposed and not p.block_scales:
         yield from _skinny(p, card)
-    for bm, bn, warps, teams in HOPPER if card.hopper else PORTABLE:
+    swapped = SWAPPED if card.hopper and not p.two_accumulators else []
+    for tile in [*(HOPPER if card.hopper else PORTABLE), *swapped]:
+        (bm, bn, warps, teams, strips), swap = tile, tile in swapped
         sums = bm * bn // (32 * warps)
-        products = bm * min(bn, SCALE_BLOCK) // (32 * warps) if p.two_accumulators else 0
-        spare = (208 if warps * teams <= 8 else 136) - sums - products
-        if spare < 0 or (bm < 64 and p.m > 32):
+        products = sums // max(bn // SCALE_BLOCK, 1) if p.two_accumulators else 0
+        if sums + products > TILE_REGISTERS or (bm < 64 and p.m > 32):
             continue
-        # A block of columns has one scale, and a contiguous axis is loaded in whole lines.
-        if (p.two_accumulators and bn % SCALE_BLOCK and SCALE_BLOCK % bn) or (bn % 64 and not p.b_transposed):
+        # A block of columns has one scale, and a contiguous axis is loaded in half lines at least.
+        if p.block_scales and bn % SCALE_BLOCK and SCALE_BLOCK % bn:
+            continue
+        if (bm % 32 and bm > 64 and p.a_transposed) or (bn % 32 and not p.b_transposed):
             continue
         # Without `wgmma` a step's operands pass through registers too, so it must be short or the tile small.
         if not card.hopper and p.operand_bytes == 1 and bm * bn > 64 * 64:
@@ -108,90 +122,79 @@ def candidates(p: Problem, card: Card) -> Iterator[Config]:
         down, across = cdiv(p.m, bm), cdiv(p.n, bn)
         tiles, most = p.batches * down * across, min(cdiv(p.k, bk) // 2, 32)
         for splits in sorted({1, *(max(1, min(most, waves * card.multiprocessors // tiles)) for waves in (1, 2))}):
-            tile = Config(bm, bn, bk, 0, warps, teams, 1, 1, PATCH_ROWS // bm, splits)
-            for c in _ways_to_store(
-                tile, spare if tiles * splits > card.multiprocessors and spare > 16 else 0, p, card
-            ):
+            result_bytes = 4 if splits > 1 else p.result_bytes
+            # The compiler stages a strip of wider elements in pieces.
+            room, staged = card.shared_bytes - CONTROL_BYTES - bm * bn * p.fetched_bytes, teams * bm * bn // strips * 2
+            step = (bm + bn) * bk * p.operand_bytes + (4 * bm + 16 if p.block_scales else 0)
+            room -= staged if not swap or room - staged >= 5 * step else PIECE_BYTES
+            # With a short pipe, several blocks with few rows share a multiprocessor.
+            stages = min(room // step, 3 if bm == 16 and splits > 1 else DEEPEST)
+            holds = card.hopper and teams == 1 and tiles * splits > card.multiprocessors
+            holds = holds and not (p.two_accumulators or p.fetched_bytes or swap)
+            late = min(strips, MOST_LATE, (TILE_REGISTERS - sums) * strips * 4 // (sums * result_bytes)) if holds else 0
+            c = Config(bm, bn, bk, stages, warps, teams, 1, 1, PATCH_ROWS // bm, splits, strips, late, swap=swap)
+            if stages >= 2:
                 yield c
-                if card.hopper and bm >= 64:
-                    yield from [c._replace(cm=2, group=c.group // 2)] * (down > 1) + [c._replace(cn=2)] * (across > 1)
-
-
-def _ways_to_store(c: Config, spare_registers: int, p: Problem, card: Card) -> Iterator[Config]:
-    """A tile is staged whole, at the cost of stages, or in strips, which spare registers can hold for later."""
-    result_bytes = 4 if c.splits > 1 else p.result_bytes
-    room = card.shared_bytes - CONTROL_BYTES - c.bm * c.bn * p.fetched_bytes
-    step = (c.bm + c.bn) * c.bk * p.operand_bytes + (4 * c.bm + 16 if p.block_scales else 0)
-    # With a short pipe, several blocks with few rows share a multiprocessor.
-    deepest = 3 if c.bm == 16 and c.splits > 1 else 8
-    whole, tight = ((room - c.teams * staged) // step for staged in (c.bm * c.bn * result_bytes, STAGING_BYTES))
-    whole, tight = min(whole, deepest), min(tight, deepest)
-    # Strips are cut along the largest prime factors of the width.
-    strips, blocks = 1, cdiv(c.bn, SCALE_BLOCK) if p.two_accumulators else 1
-    for prime in (7, 5, 5, 3, 3, 3, 2, 2, 2):
-        if c.bn // strips % prime == 0 and c.bm * c.bn // strips * min(result_bytes, 2) > STAGING_BYTES:
-            strips *= prime
-    smooth = all(c.bn % prime for prime in (11, 13, 17, 19, 23, 29, 31))
-    in_strips = smooth and c.bn // strips % 8 == 0 and c.bn // strips >= 24
-    if whole >= 3 or (whole >= 2 and not in_strips):
-        yield c._replace(stages=whole, strips=strips if in_strips and p.heavy_finish else blocks)
-    if in_strips and tight >= 2 and (tight > whole or whole < 3):
-        each = c.bm * c.bn // strips * result_bytes // (128 * c.warps)
-        late = min(strips, 5, spare_registers // each) if c.teams == 1 and card.hopper and not p.fetched_bytes else 0
-        yield c._replace(stages=tight, strips=max(strips, blocks), late=late)
+            if stages >= 2 and card.hopper:
+                yield from [c._replace(cm=2, group=c.group // 2)] * (down > 1) + [c._replace(cn=2)] * (across > 1)
 
 
 def _skinny(p: Problem, card: Card) -> Iterator[Config]:
-    bm = cdiv(p.m, 8) * 8 if p.m > 64 else max(8, 1 << (p.m - 1).bit_length())
-    for bn, step_bytes in (64, 256), (64, 512), (128, 128), (128, 256):
-        bk = step_bytes // p.operand_bytes
-        for splits in 1, 2, 3, 4:
-            gathered = splits * bm * bn * 4 if splits > 1 else bm * bn * p.result_bytes
-            for share in 1, 2, 3:
-                stages = min(8, (card.shared_bytes // share - CONTROL_BYTES - gathered) // ((bm + bn) * step_bytes))
-                if stages >= 3 and splits <= cdiv(p.k, bk):
-                    yield Config(bm, bn, bk, stages, bn // 16, 1, 1, 1, 8, splits, skinny=True)
+    bm, bn, bk = next(rows for rows in SKINNY_ROWS if rows >= p.m), 64, 256 // p.operand_bytes
+    for splits in 1, 2, 4:
+        gathered = bm * bn * (4 * splits if splits > 1 else p.result_bytes)
+        stages = min(DEEPEST, (card.shared_bytes - CONTROL_BYTES - gathered) // ((bm + bn) * 256))
+        if stages >= 3 and splits <= cdiv(p.k, bk):
+            yield Config(bm, bn, bk, stages, 4, 1, 1, 1, 8, splits, skinny=True)
 
 
 def microseconds(c: Config, p: Problem, card: Card) -> float:
-    """The constants are fitted to timings of bf16 products on an H200. Only the order of the estimates matters."""
-    if c.skinny:
-        return _skinny_microseconds(c, p, card)
+    """The constants are fitted to timings on an H100. Only the order of the estimates matters."""
     down, across = cdiv(p.m, c.cm * c.bm) * c.cm, cdiv(p.n, c.cn * c.bn) * c.cn
     tiles = p.batches * down * across * c.splits
     waves, steps, depth = cdiv(tiles, card.multiprocessors), cdiv(cdiv(p.k, c.bk), c.splits), c.bk * p.operand_bytes
-    busy = tiles / waves / card.multiprocessors
-    shares = c.stages * (c.bm + c.bn) * depth < 100_000
-    together = min(2, waves) if shares else 1
+    # Reading the operands from memory once, for a whole wave's share of the tiles.
+    memory = p.batches * (p.m + p.n) * p.k * p.operand_bytes * card.multiprocessors / tiles / 2.9e6
 
-    # One step along K. A busier card runs at a lower clock, and skinny tiles use the older tensor core instructions.
-    products = c.bm * c.bn * depth / 7.8e6 * (1 + 0.0878 * busy) * (7.17 if c.bm < 64 else 1) / together
+    def loops(step: Callable[[float], float]) -> float:
+        """`step` gets the share of the card that is busy."""
+        whole, last = (_slowest(steps * step(x), memory * x) for x in (1, tiles / card.multiprocessors - waves + 1))
+        return (waves - 1) * whole + last
+
+    if c.skinny:
+        gather = 0.454 + c.splits * c.bm * c.bn / 4050 if c.splits > 1 else 0
+        step = _slowest((c.bm + c.bn) * depth / 1.02e5, 1.23 / (c.stages - 1))
+        return 1.6 + loops(lambda _: step) + waves * (c.bm * c.bn / 1.07e4 + gather)
+
+    # The tensor cores read the whole right operand from shared memory for every 64 rows of the left one.
+    rows, columns = (c.bn, c.bm) if c.swap else (c.bm, c.bn)
+    products = _slowest(c.bm * c.bn / 6.58e6, (rows / 64 * (64 + columns) + c.bm + c.bn) / 2.88e5) * depth
+    products *= (2 if c.warps == 4 else 1.28) if p.two_accumulators else 1
+    products *= 7 if c.bm < 64 else 1
+
+    # Rows that start within a sector, or are half a line long, take more requests, and missing ones more time.
+    requests = 5.23 if (p.m if p.a_transposed else p.k) * p.operand_bytes % 32 else 1
+    requests *= 1.2 if (c.bm % 64 and p.a_transposed) or (c.bn % 64 and not p.b_transposed) else 1
+    fetched = (c.bm / c.cn + c.bn / c.cm) * depth * requests
     missing_rows = min(down * c.bm - p.m, c.bm) if p.a_transposed or p.m < c.bm else 0
-    missing_columns = min(across * c.bn - p.n, c.bn)
-    filled = 1.7 * missing_rows / min(waves, down) + 0.224 * missing_columns / min(waves, across)
-    copies = (c.bm + c.bn + filled) * depth / 1.27e5
-    cache = busy * (c.bm / c.cn + c.bn / c.cm) * depth / 1.06e5
-    step = _slowest(products, copies, cache, 0.686 / c.stages / together)
-    loops = _slowest(waves * steps * step, p.batches * (p.m + p.n) * p.k * p.operand_bytes / 5.37e6)
+    missing_columns = 0 if p.b_transposed and p.n % 16 == 0 and p.n >= c.bn else min(across * c.bn - p.n, c.bn)
+    filled = 1.47 * missing_rows / min(waves, down) + 0.61 * missing_columns / min(waves, across)
+    copies = (c.bm + c.bn + filled) * depth / 1.18e5
 
-    # Finishing a tile, which a second team partly hides.
-    result_bytes = 4 if c.splits > 1 else p.result_bytes
-    store = c.bm * c.bn * result_bytes / 2.58e4
-    finish = store * (1 + (waves - 1) * (0.215 if c.teams > 1 else 1 - 0.5 * c.late / c.strips))
-    if p.heavy_finish and c.splits == 1:
-        finish += c.bm * c.bn / 2e4 * (waves if c.teams == 1 else 1)
+    def step_when(busy: float) -> float:
+        # A busier card runs at a lower clock.
+        slowed = products * (1 + 0.129 * busy) + 4.69e-8 * fetched * busy
+        return _slowest(slowed, copies, busy * fetched / 2.18e5, 0.35 / (c.stages - 1))
 
-    combine = (0.984 if shares else 1.13) + c.splits * p.batches * p.m * p.n * 4 / 2.75e6 if c.splits > 1 else 0
-    return loops + finish + combine + (1.16 if c.cm * c.cn > 1 else 0)
-
-
-def _skinny_microseconds(c: Config, p: Problem, card: Card) -> float:
-    blocks = p.batches * cdiv(p.n, c.bn) * c.splits
-    rounds, steps = cdiv(blocks, card.multiprocessors), cdiv(cdiv(p.k, c.bk), c.splits)
-    copies = rounds * steps * (c.bm + c.bn) * c.bk * p.operand_bytes / 1e5
-    return _slowest(copies, p.batches * p.n * p.k * p.operand_bytes / 5.37e6) + 0.3 * c.splits + 0.1 * rounds
+    # Finishing a tile, which a second team or the next tile's steps partly hide.
+    store = c.bm * c.bn * (4 if c.splits > 1 else p.result_bytes) / 7.22e4 * (1.5 if c.swap else 1)
+    heavy = c.bm * c.bn / 8560 if p.heavy_finish and c.splits == 1 else 0
+    exposed = 0.187 * (store + heavy) if c.teams > 1 else store * (1 - 0.257 * c.late / c.strips) + heavy
+    combine = 0.902 + c.splits * p.batches * p.m * p.n / 3.35e5 if c.splits > 1 else 0
+    start = 2.45 + (0.796 if c.cm * c.cn > 1 else 0)
+    return start + loops(step_when) + store + heavy + (waves - 1) * exposed + combine
 
 
 def _slowest(*times: float) -> float:
     """A soft maximum, since work that runs side by side never overlaps perfectly."""
-    return math.sqrt(math.hypot(*(time * time for time in times)))
+    return math.pow(sum(time**6 for time in times), 1 / 6)

@@ -19,7 +19,7 @@ def gemm(
     BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, STAGES: tl.constexpr, WARPS: tl.constexpr,
     TEAMS: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr,
     A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr,
-    STRIPS: tl.constexpr, LATE: tl.constexpr,
+    STRIPS: tl.constexpr, LATE: tl.constexpr, SWAP: tl.constexpr,
 ):  # fmt: skip
     """c[z] = finish(a[z] @ b[z]), with one program for each BM x BN tile, batch and part of K.
 
@@ -29,7 +29,8 @@ def gemm(
 
     A cluster covers CM x CN tiles. TEAMS groups of WARPS warps take tiles in turn, so that one multiplies while another
     finishes. A tile is finished in STRIPS of columns. The last LATE of them wait in registers, and are stored during
-    the next tile's first 2 * LATE steps, since all blocks storing at once would leave the tensor cores idle.
+    the next tile's first 2 * LATE steps, since all blocks storing at once would leave the tensor cores idle. SWAP
+    computes a tile's transpose, so that BM can be any multiple of 8.
     """
     work, operands = wl.pipe(stages=2), wl.pipe(stages=STAGES)
     if len(fetched) > 0:
@@ -43,8 +44,9 @@ def gemm(
         team = 0
         for pid in wl.programs():
             layer, m, n = _place(pid, M, N, BM, BN, CM, CN, GROUP)
-            # TMA fills a missing row far more slowly than it loads one, so the last tile repeats rows of its neighbour.
+            # TMA fills a missing row far more slowly than it loads one, so the last tile overlaps its neighbour.
             m = m if A_TRANSPOSED else min(m, max(M - BM, 0))
+            n = min(n, max(N - BN, 0)) if B_TRANSPOSED and block_scales is None and N % 16 == 0 else n
             z, part = layer // splits, layer % splits
             first, last = part * steps // splits, (part + 1) * steps // splits
             _follow_previous_kernel()
@@ -55,7 +57,8 @@ def gemm(
                 item = wl.multicast(x) if CN > 1 else x, wl.multicast(y) if CM > 1 else y
                 if block_scales is not None:
                     rows, columns = m + tl.arange(0, BM)[:, None], n + tl.arange(0, BLOCKS)[None, :] * SCALE_BLOCK
-                    item += _scales_at(block_scales, z, rows, columns, step, M, N, steps)
+                    row_scales, column_scales = _scales_at(block_scales, z, rows, columns, step, M, N, steps)
+                    item += row_scales, tl.broadcast_to(column_scales, columns.shape)
                 operands.push(*item, to=team if TEAMS > 1 else None)
             if len(fetched) > 0:
                 extras.push(*[x.load([layer, m, n]) for x in fetched], to=team if TEAMS > 1 else None)
@@ -64,18 +67,19 @@ def gemm(
     with wl.role("math", warps=WARPS, copies=TEAMS):
         held, corner = [tl.zeros((1, BM, WIDTH), outputs[0].dtype) for _ in range(LATE)], (-1, 0, 0)
         for layer, m, n, count in work:
-            sums = (tl.zeros((BM, BN // BLOCKS), tl.float32),) * BLOCKS
+            sums = (tl.zeros((BN, BM) if SWAP else (BM, BN // BLOCKS), tl.float32),) * BLOCKS
             with wl.turn():
-                for step in tl.static_range(2 * LATE):
-                    sums = _multiply(operands.pop(), sums, A_TRANSPOSED, B_TRANSPOSED, PROMOTE)
-                    if step % 2 == 0 and corner[0] >= 0:
-                        _store_held(outputs[0], held, corner, step // 2)
-                for _ in range(2 * LATE, count):
-                    sums = _multiply(operands.pop(), sums, A_TRANSPOSED, B_TRANSPOSED, PROMOTE)
+                for step in range(count):
+                    sums = _multiply(operands.pop(), sums, A_TRANSPOSED, B_TRANSPOSED, PROMOTE, SWAP)
+                    if LATE > 0 and step < 2 * LATE and corner[0] >= 0:
+                        for i in tl.static_range(LATE):
+                            if step == 2 * i:
+                                outputs[0].store([corner[0], corner[1], corner[2] + step // 2 * WIDTH], held[i])
             tiles = _several(extras.pop()) if len(fetched) > 0 else ()
             held, corner = (), (layer, m, n + BN - LATE * WIDTH)
             for i in tl.static_range(STRIPS):
-                x = wl.part(sums[i * BLOCKS // STRIPS], i % (STRIPS // BLOCKS), STRIPS // BLOCKS, 1)
+                x = sums[i * BLOCKS // STRIPS]
+                x = wl.part(x.T if SWAP else x, i % (STRIPS // BLOCKS), STRIPS // BLOCKS, 1)
                 rows, columns = m + tl.arange(0, BM)[:, None], n + i * WIDTH + tl.arange(0, WIDTH)[None, :]
                 parts = [wl.part(tile, i, STRIPS, 2) for tile in tiles]
                 results = (x,) if finish is None else _finish(x, finish, parts, layer, rows, columns, M, N)
@@ -85,7 +89,7 @@ def gemm(
                     held += (results[0].to(outputs[0].dtype)[None],)
         if corner[0] >= 0:
             for i in tl.static_range(LATE):
-                _store_held(outputs[0], held, corner, i)
+                outputs[0].store([corner[0], corner[1], corner[2] + i * WIDTH], held[i])
 
 
 @wl.jit(do_not_specialize=["M", "K"])
@@ -103,12 +107,12 @@ def skinny(
     sums = (tl.zeros((BN, BM), tl.float32),)
     _follow_previous_kernel()
     for step in tl.range(part * steps // SPLITS, (part + 1) * steps // SPLITS, num_stages=STAGES):
-        item = _load(b, z, n, step * BK, not B_TRANSPOSED), _load(a, z, m, step * BK, False)
-        sums = _multiply(item, sums, not B_TRANSPOSED, True, PROMOTE)
-    x = tl.sum(wl.all_gather(sums[0]), 0) if SPLITS > 1 else sums[0]
+        y, x = _load(b, z, n, step * BK, not B_TRANSPOSED), _load(a, z, m, step * BK, False)
+        sums = _multiply((x, y), sums, False, B_TRANSPOSED, PROMOTE, True)
+    total = tl.sum(wl.all_gather(sums[0]), 0) if SPLITS > 1 else sums[0]
     if part == 0:
         rows, columns = m + tl.arange(0, BM)[None, :], n + tl.arange(0, BN)[:, None]
-        _store(outputs, _finish(x, finish, (), z, rows, columns, M, N), (z, m, n), rows, columns, M, N)
+        _store(outputs, _finish(total, finish, (), z, rows, columns, M, N), (z, m, n), rows, columns, M, N)
 
 
 @wl.jit
@@ -118,10 +122,13 @@ def _load(operand, z, line, k, K_FIRST: tl.constexpr):
 
 
 @wl.jit
-def _multiply(item, sums, A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr):
+def _multiply(
+    item, sums, A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr, PROMOTE: tl.constexpr, SWAP: tl.constexpr
+):
     """One step along K. The item is a tile of each operand, and perhaps their scales."""
     x, y = [tile.reshape(tile.shape[1:]) for tile in item[:2]]
     x, y = x.T if A_TRANSPOSED else x, y.T if B_TRANSPOSED else y
+    x, y = (y.T, x.T) if SWAP else (x, y)
     new = ()
     for i in tl.static_range(len(sums)):
         block = wl.part(y, i, len(sums), 1)
@@ -142,18 +149,15 @@ def _store(outputs, results, corner, rows, columns, M, N):
 
 
 @wl.jit
-def _store_held(c, held, corner, I: tl.constexpr):
-    c.store([corner[0], corner[1], corner[2] + I * held[I].shape[2]], held[I])
-
-
-@wl.jit
 def _place(pid, M, N, BM: tl.constexpr, BN: tl.constexpr, CM: tl.constexpr, CN: tl.constexpr, GROUP: tl.constexpr):
     # A tile that lies outside C still runs, since the rest of its cluster needs its share of the loads.
     cluster, rank = pid // (CM * CN), pid % (CM * CN)
     down, across = tl.cdiv(M, CM * BM), tl.cdiv(N, CN * BN)
     layer, index = cluster // (down * across), cluster % (down * across)
     # Tiles that run at the same time form a square patch, so they find each other's operands in L2.
-    i, j = tl.swizzle2d(index // across, index % across, down, across, GROUP)
+    # The patches are of one height, near GROUP, since a thin last one would read all of B for little work.
+    height = tl.cdiv(down, max((down + GROUP // 2) // GROUP, 1))
+    i, j = tl.swizzle2d(index // across, index % across, down, across, height)
     return layer, (i * CM + rank % CM) * BM, (j * CN + rank // CM) * BN
 
 

@@ -104,7 +104,7 @@ def multiply(
     kernels.gemm[grid](
         x, y, stores, m, n, k, splits, scales if by_blocks else None, None if splits > 1 else finish, fetched,
         bm, bn, bk, config.stages, config.warps, config.teams, cm, cn, config.group,
-        a_transposed, not b_by_k, promote, config.strips, config.late if holds else 0,
+        a_transposed, not b_by_k, promote, config.strips, config.late if holds else 0, config.swap,
         cluster=cm * cn, launch_pdl=card.hopper,
     )  # fmt: skip
     if splits > 1:
