@@ -5,6 +5,7 @@ The front end's own tests show the messages of those limits that a few lines can
 
 import os
 import signal
+import threading
 
 import pytest
 import torch
@@ -85,6 +86,18 @@ def test_unrolled_dots_share_their_memory(device, lean_kernels):
     x = torch.randint(-3, 4, (2, 128, 768), generator=torch.Generator().manual_seed(0)).float()
     snippet(code)[(1,)](x.half().to(device), out := torch.empty(128, 128, device=device), num_warps=8)
     assert torch.equal(out.cpu(), x[0] @ x[1].T)
+
+
+def test_a_long_kernel_compiles_on_a_small_stack():
+    kernel = snippet("i = tl.arange(0, 32)\n" + "i = i * 3 + n\nn = n * n + 1\np += n\n" * 1000 + "tl.store(p + i, n)")
+    compiled, before = [], threading.stack_size(512 * 1024)
+    try:
+        thread = threading.Thread(target=lambda: compiled.append(kernel.warmup(torch.int32, 5, grid=(1,))))
+        thread.start()
+    finally:
+        threading.stack_size(before)
+    thread.join()
+    assert "st.global" in compiled[0].asm["ptx"]
 
 
 @pytest.fixture

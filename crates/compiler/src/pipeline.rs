@@ -80,7 +80,10 @@ fn fit(function: &Function, options: &Options, mut ambition: Ambition) -> Result
 
 fn attempt(unit: &mut Unit) -> Result<Kernel> {
     let mut stage = "the front end";
-    let outcome = catch_unwind(AssertUnwindSafe(|| run(unit, &mut stage))).unwrap_or_else(|payload| {
+    // Passes recurse through nested blocks and along chains of values, and the caller's stack may be small.
+    let stack = (4 << 20) + 2048 * unit.f.value_count().min(1 << 18);
+    let run = || stacker::maybe_grow(stack, stack, || run(unit, &mut stage));
+    let outcome = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(Error::Internal(text.unwrap_or("a panic").to_owned()))
     });
