@@ -3,6 +3,8 @@
 import copy
 import gc
 import importlib.util
+import itertools
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -281,6 +283,37 @@ def test_a_changed_global_or_closure_is_compiled_in(device, monkeypatch):
         monkeypatch.setitem(globals(), "OFFSET", tl.constexpr(offset))
         assert kernel[(1,)](out) is kernel[(1,)](out)
         assert out.item() == offset + number
+
+
+def test_what_a_kernel_reaches_indirectly_is_watched_too(device, monkeypatch):
+    @wl.jit
+    def helper():
+        return OFFSET
+
+    @wl.jit
+    def given(out, HELPER: tl.constexpr):
+        tl.store(out, HELPER())
+
+    @wl.jit
+    def listed(out, _):
+        (value,) = [OFFSET for _ in range(1)]
+        tl.store(out, value)
+
+    for offset, kernel in itertools.product([10, 20], [given, listed]):
+        monkeypatch.setitem(globals(), "OFFSET", offset)
+        kernel[(1,)](out := torch.zeros(1, device=device), helper)
+        assert out.item() == offset
+
+
+def test_a_constant_that_is_changed_in_place_selects_another_variant(device):
+    @wl.jit
+    def kernel(out, SETTINGS: tl.constexpr):
+        tl.store(out, SETTINGS.value)
+
+    out, settings = torch.zeros(1, device=device), types.SimpleNamespace()
+    for settings.value in (1, 2, 1):
+        assert kernel[(1,)](out, settings) is kernel[(1,)](out, settings)
+        assert out.item() == settings.value
 
 
 def test_a_kernel_that_is_out_of_reach_is_freed(device):

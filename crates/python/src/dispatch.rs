@@ -12,7 +12,7 @@ use pyo3::types::{PyCFunction, PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use warploom::binding::{self, Call, Draft, Launch, Variants};
 use warploom::{Device, Options};
-use warploom_front::Definition;
+use warploom_front::{Argument, Definition};
 
 pub use self::recording::{Recording, record};
 pub use self::rehearsal::{Pending, rehearse};
@@ -124,7 +124,7 @@ impl Dispatcher {
         }
         let definition = resolve::definition(this.as_any())?;
         let signature = Arc::new(Signature::new(this.as_any(), &definition)?);
-        let outside = Outside::of(this.as_any())?;
+        let outside = Outside::default();
         let expected = definition.is_thread_level().then(|| Expected::of(this.as_any())).transpose()?;
         let prepared = Arc::new(Prepared { definition, expected, outside, signature, variants: Variants::default() });
         Ok(this.get().lock().get_or_insert_with(|| prepared.clone()).clone())
@@ -133,6 +133,12 @@ impl Dispatcher {
     /// No Python code may run while this is held.
     fn lock(&self) -> MutexGuard<'_, Option<Arc<Prepared>>> {
         self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Prepared {
+    fn draft(&self, arguments: &[Argument], options: &Options, device: Device) -> Result<Draft, warploom::Error> {
+        self.outside.watch(|| Draft::new(&self.definition, arguments, options, binding::target(device)?))
     }
 }
 
@@ -186,7 +192,7 @@ fn compile(
     options: &Options,
     device: Device,
 ) -> Outcome<Py<CompiledKernel>> {
-    let draft = Draft::new(&prepared.definition, call.arguments(), options, binding::target(device)?)?;
+    let draft = prepared.draft(call.arguments(), options, device)?;
     let compiled = py.detach(|| draft.compile())?;
     Ok(CompiledKernel::announce(py, compiled, prepared.signature.clone(), call.arguments(), options)?)
 }

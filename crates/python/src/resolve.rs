@@ -15,6 +15,7 @@ use warploom_ir::{Elem, SourceFile, Tile};
 
 use crate::dispatch::Dispatcher;
 use crate::failure::Failure;
+use crate::outside::Place;
 
 /// How deeply tuples and `constexpr`s may be nested. A list can hold itself.
 const NESTING: u32 = 32;
@@ -124,7 +125,10 @@ fn home_of(module: &str) -> Option<Namespace> {
 }
 
 fn opaque(object: &Bound<'_, PyAny>) -> Constant {
-    Constant::Object(Arc::new(Opaque(object.clone().unbind())))
+    // What has no hash, such as a dict or a dataclass, may be changed in place from one launch to the next.
+    let is_mutable = object.get_type().getattr(intern!(object.py(), "__hash__")).is_ok_and(|hash| hash.is_none());
+    let contents = is_mutable.then(|| format!("{object:?}"));
+    Constant::Object(Arc::new(Opaque(object.clone().unbind(), contents)))
 }
 
 fn to_python<'py>(py: Python<'py>, constant: &Constant) -> PyResult<Bound<'py, PyAny>> {
@@ -187,16 +191,16 @@ impl Scope {
     }
 
     fn find<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (function, name) = (self.function(py)?.getattr(intern!(py, "fn"))?, PyString::new(py, name));
+        let (function, name) = (self.function(py)?.getattr(intern!(py, "fn"))?, PyString::intern(py, name));
         let cells = function.getattr(intern!(py, "__closure__"))?;
         if !cells.is_none() {
             let names = function.getattr(intern!(py, "__code__"))?.getattr(intern!(py, "co_freevars"))?;
             if let Ok(index) = names.cast::<PyTuple>()?.index(&name) {
-                // A cell is empty until the enclosing function assigns to it.
-                return Ok(cells.get_item(index)?.getattr(intern!(py, "cell_contents")).ok());
+                return Ok(Place::Cell(cells.get_item(index)?.unbind()).read(py));
             }
         }
-        function.getattr(intern!(py, "__globals__"))?.cast::<PyDict>()?.get_item(name)
+        let globals = function.getattr(intern!(py, "__globals__"))?.cast_into::<PyDict>()?;
+        Ok(Place::Global(globals.unbind(), name.unbind()).read(py))
     }
 }
 
@@ -222,7 +226,8 @@ impl Resolver for Scope {
     }
 }
 
-struct Opaque(Py<PyAny>);
+/// An object and, if it can change, its `repr` when it was met.
+struct Opaque(Py<PyAny>, Option<String>);
 
 impl Resolver for Opaque {
     fn resolve(&self, name: &str) -> Result<Option<Constant>, String> {
@@ -248,6 +253,14 @@ impl Object for Opaque {
     }
 
     fn equals(&self, other: &Constant) -> bool {
+        if let Constant::Object(other) = other
+            && let Some(Opaque(_, contents)) = (&**other as &dyn Any).downcast_ref()
+            && contents.is_some()
+            && self.1.is_some()
+            && *contents != self.1
+        {
+            return false;
+        }
         let equal = ask(|py| {
             let (this, other) = (self.0.bind(py), to_python(py, other)?);
             Ok(this.is(&other) || this.eq(other)?)

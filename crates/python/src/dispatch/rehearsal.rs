@@ -49,8 +49,7 @@ pub(super) fn note(prepared: &Arc<Prepared>, call: &Call<'_>, options: &Options,
     // Comparing constants and building may run Python code, so the list is not borrowed meanwhile.
     let mut missing = MISSING.take().unwrap_or_default();
     let known = prepared.variants.get_or_make(arguments, options, target, || Err(()), |_| ()).is_ok();
-    let draft =
-        (!known && !missing.iter().any(same)).then(|| Draft::new(&prepared.definition, arguments, options, target));
+    let draft = (!known && !missing.iter().any(same)).then(|| prepared.draft(arguments, options, device));
     let outcome = draft.transpose().map(|draft| {
         missing.extend(draft.map(|draft| {
             let (prepared, arguments, draft) = (prepared.clone(), arguments.to_vec(), Some(draft).into());
