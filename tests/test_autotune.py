@@ -74,6 +74,15 @@ def test_numpy_arrays_are_restored():
     assert (state == 4).all()
 
 
+def test_arrays_that_are_not_pytorchs_are_restored_and_zeroed(device, chosen):
+    state = wl.array([5.0] * 40, device=device)
+    wl.autotune(blocks(32, 64), key=[], do_bench=Stopwatch(chosen))(advance)[grid](state, chosen, 40)
+    assert state.tolist() == [16] * 40
+    tuned = wl.autotune(blocks(32, 64), key=[], reset_to_zero=["state"], do_bench=Stopwatch(chosen))(advance)
+    tuned[grid](state, chosen, 40)
+    assert state.tolist() == [1] * 40
+
+
 def test_an_interrupted_tuning_restores_too(device, chosen):
     def interrupt(launch, quantiles):
         launch()

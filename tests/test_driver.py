@@ -76,6 +76,17 @@ print(message(x.tolist), message(lambda: wl.jit(fill)[(1,)](x, 1)))
     assert output.count("An earlier kernel faulted") == 2, output
 
 
+def test_a_tuner_without_pytorch_takes_its_first_configuration(on_gpu):
+    output = on_gpu("""
+import sys
+sys.modules["torch"] = None
+tuned = wl.autotune([wl.Config({"VALUE": 1}), wl.Config({"VALUE": 2})], key=[])(wl.jit(fill))
+tuned[(1,)](wl.zeros(32, device="cuda"))
+print(tuned.best_config.kwargs)
+""")
+    assert output == "{'VALUE': 1}\n"
+
+
 def test_a_forked_process(on_gpu):
     output = on_gpu("""
 kernel, x = wl.jit(fill), wl.zeros(32, device="cuda")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import importlib
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -94,8 +95,23 @@ def _tensors(arguments: Iterable[Any]) -> Iterator[Any]:
             yield from _tensors(argument)
         elif _is_descriptor(argument) or isinstance(argument, TensorWrapper):
             yield from _tensors([argument.base])
-        elif hasattr(argument, "untyped_storage") or (hasattr(argument, "__array_interface__") and argument.ndim):
+        elif hasattr(argument, "untyped_storage") or _is_numpy(argument):
             yield argument
+        elif hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__"):
+            yield writable(argument)
+
+
+def writable(tensor: Any) -> Any:
+    """The tensor if it is PyTorch's or NumPy's, and else PyTorch's view of its memory."""
+    if hasattr(tensor, "zero_") or _is_numpy(tensor):
+        return tensor
+    import torch
+
+    return torch.from_dlpack(tensor) if hasattr(tensor, "__dlpack__") else torch.as_tensor(tensor)
+
+
+def _is_numpy(argument: Any) -> bool:
+    return "numpy" in sys.modules and isinstance(argument, sys.modules["numpy"].ndarray)
 
 
 def _save(tensor: Any) -> tuple[Any, Any]:
@@ -137,6 +153,14 @@ class Record:
     def save(self, timings: dict[Config, list[float]]) -> None:
         if self.key is not None:
             _native.save_timings(self.key, [timings[config] for config in self.configs])
+
+
+def can_time(gpu: int | None) -> bool:
+    """PyTorch times a GPU's trials, and puts back what they write, whoever owns the tensors."""
+    try:
+        return gpu is None or bool(importlib.import_module("torch").cuda.is_available())
+    except ImportError:
+        return False
 
 
 def is_capturing(gpu: int | None) -> bool:

@@ -127,7 +127,7 @@ class Autotuner(KernelInterface[Any]):
         best, kernel = candidates.first_that_fits()
         gpu = kernel._device
         # The simulator's speed says nothing about a GPU's.
-        if len(configs) > 1 and (gpu is not None or self._do_bench is not None):
+        if len(configs) > 1 and (gpu is not None or self._do_bench is not None) and _tuning.can_time(gpu):
             record = _tuning.Record(self, key, configs, gpu)
             timings = record.load()
             # What another release chose may not fit under this one.
@@ -195,6 +195,7 @@ class Autotuner(KernelInterface[Any]):
     def _zero(self, arguments: dict[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:
             if (tensor := arguments.get(name)) is not None:
+                tensor = _tuning.writable(tensor)
                 tensor.zero_() if hasattr(tensor, "zero_") else tensor.fill(0)
 
 
