@@ -27,7 +27,7 @@ def resident_bytes() -> int:
 
 def gpu_bytes() -> int:
     """What this process uses of the GPUs, to the nearest MiB, or 0 with none."""
-    if wl._native.default_device() is None:
+    if wl.zeros(1).device == "cpu":
         return 0
     query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
     rows = [line.split(",") for line in subprocess.check_output(query, text=True).splitlines()]
@@ -45,7 +45,8 @@ def growth(title: str, count: int, work: Callable[[range], object]) -> None:
         wl.zeros(1).tolist()
         marks.append((resident_bytes(), gpu_bytes()))
     host, gpu = ((after - before) / 1e6 for before, after in zip(*marks))
-    print(f"{count:,} {title}: the process grew by {host:.2f} MB, and the GPU's use by {gpu:.2f} MB", flush=True)
+    sizes = f"the process grew by {host:.2f} MB, and its {marks[0][1] / 1e6:.0f} MB on the GPU by {gpu:.2f}"
+    print(f"{count:,} {title}: {sizes}", flush=True)
 
 
 def main() -> None:
