@@ -40,7 +40,7 @@ records! {
         batches, m, n, k, operand_bytes, result_bytes, a_transposed, b_transposed, two_accumulators, block_scales,
         heavy_finish, fetched_bytes
     }
-    gemm::Config { bm, bn, bk, stages, warps, teams, cm, cn, group, splits, strips, late, skinny }
+    gemm::Config { bm, bn, bk, stages, warps, teams, cm, cn, group, splits, strips, late, skinny, swap }
     blackwell::Tiles { bm, bn, bk, stages, warps, pair, group, splits }
     attention::Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fast_fp8 }
     attention::Plan { folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs }

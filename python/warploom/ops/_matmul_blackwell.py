@@ -1,7 +1,4 @@
-"""`matmul` on `sm_100a`: the GEMM whose sums are in tensor memory, and its tiles.
-
-No card has timed any of this, so the tiles come from counting waves rather than from a fitted estimate.
-"""
+"""`matmul` on `sm_100a`: the GEMM whose sums are in tensor memory, and its tiles."""
 
 from __future__ import annotations
 
@@ -9,17 +6,12 @@ from typing import NamedTuple
 
 import warploom as wl
 import warploom.language as tl
-from warploom._host import cdiv
+from warploom import _native
 from warploom.ops._matmul_config import Card, Problem
-from warploom.ops._matmul_kernels import SCALE_BLOCK, _address, _finish, _follow_previous_kernel, _place, _scales_at
+from warploom.ops._matmul_kernels import _address, _finish, _follow_previous_kernel, _place, _scales_at
 
 # The columns that the epilogue finishes at a time, each thread those of one row.
 PIECE = 32
-# The shared memory that the pipe leaves to barriers and to staging a piece.
-SPARE_BYTES = 2048 + 128 * PIECE * 4
-# What a tile costs beside its columns, counted in columns.
-START_UP = 32
-PATCH_ROWS = 2048
 
 
 class Tiles(NamedTuple):
@@ -36,18 +28,7 @@ class Tiles(NamedTuple):
 
 
 def choose(p: Problem, card: Card) -> Tiles:
-    bm, bk = 64 if p.m <= 64 else 128, SCALE_BLOCK if p.block_scales else 128 // p.operand_bytes
-    pair = 2 if p.m > 128 else 1
-
-    def count(bn: int) -> int:
-        return p.batches * cdiv(p.m, pair * bm) * pair * cdiv(p.n, bn)
-
-    widths = [SCALE_BLOCK] if p.block_scales else [256, 192, 128, 64]
-    bn = min(widths, key=lambda bn: cdiv(count(bn), card.multiprocessors) * (bn + START_UP))
-    stages = min(8, (card.shared_bytes - SPARE_BYTES) // ((bm + bn // pair) * bk * p.operand_bytes))
-    splits = max(1, min(cdiv(p.k, bk) // 2, 32, card.multiprocessors // count(bn)))
-    # With block scales the epilogue keeps the sums, which takes twice the threads.
-    return Tiles(bm, bn, bk, stages, 8 if p.block_scales else 4, pair, PATCH_ROWS // (pair * bm), splits)
+    return Tiles(**_native.choose_blackwell_gemm(p, card))
 
 
 @wl.jit(do_not_specialize=["M", "K"], do_not_specialize_on_alignment=["splits"])

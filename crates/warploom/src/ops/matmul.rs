@@ -201,7 +201,7 @@ impl<'a> Product<'a> {
             let args = args![
                 a, b, [store(target, c.bm, c.bn / c.strips)], m, n, k, c.splits, self.block_scales.clone(), finish,
                 Arg::Tuple(Vec::new()), c.bm, c.bn, c.bk, c.stages, c.warps, c.teams, c.cm, c.cn, c.group,
-                a_transposed, b_transposed, self.promote, c.strips, if holds { c.late } else { 0 },
+                a_transposed, b_transposed, self.promote, c.strips, if holds { c.late } else { 0 }, c.swap,
             ];
             queue.launch(&GEMM, programs, &args, Options { cluster: (c.cm * c.cn) as u32, ..options })
         })

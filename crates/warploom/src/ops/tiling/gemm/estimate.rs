@@ -1,55 +1,73 @@
-//! How long a configuration takes. The constants are fitted to timings of bf16 products on an H200, and only the order
-//! of the estimates matters.
+//! How long a configuration takes. The constants are fitted to timings on an H100, and only the order of the estimates
+//! matters.
 
 use super::super::{Card, cdiv};
 use super::{Config, Problem};
 
 pub fn microseconds(c: &Config, p: &Problem, card: &Card) -> f64 {
-    if c.skinny {
-        return skinny(c, p, card);
-    }
     let (down, across) = (cdiv(p.m, c.cm * c.bm) * c.cm, cdiv(p.n, c.cn * c.bn) * c.cn);
     let tiles = p.batches * down * across * c.splits;
-    let (waves, steps) = (real(cdiv(tiles, card.multiprocessors)), real(cdiv(cdiv(p.k, c.bk), c.splits)));
-    let (bm, bn, depth) = (real(c.bm), real(c.bn), real(c.bk * p.operand_bytes));
-    let busy = real(tiles) / waves / real(card.multiprocessors);
-    let shares = real(c.stages) * (bm + bn) * depth < 100_000.0;
-    let together = if shares { waves.min(2.0) } else { 1.0 };
+    let (waves, load) = (real(cdiv(tiles, card.multiprocessors)), real(tiles) / real(card.multiprocessors));
+    let (steps, depth) = (real(cdiv(cdiv(p.k, c.bk), c.splits)), real(c.bk * p.operand_bytes));
+    let (bm, bn, splits, spare_stages) = (real(c.bm), real(c.bn), real(c.splits), real(c.stages - 1));
+    // Reading the operands from memory once, for a whole wave's share of the tiles.
+    let memory = real(p.batches * (p.m + p.n)) * real(p.k * p.operand_bytes) / load / 2.9e6;
+    // `step` gets the share of the card that is busy.
+    let loops = |step: &dyn Fn(f64) -> f64| {
+        let wave = |busy| slowest(&[steps * step(busy), memory * busy]);
+        (waves - 1.0) * wave(1.0) + wave(load - waves + 1.0)
+    };
 
-    // One step along K. A busier card runs at a lower clock, and low tiles use the older tensor core instructions.
-    let products = bm * bn * depth / 7.8e6 * (1.0 + 0.0878 * busy) * if c.bm < 64 { 7.17 } else { 1.0 } / together;
-    let missing_rows = if p.a_transposed || p.m < c.bm { real(down * c.bm - p.m).min(bm) } else { 0.0 };
-    let missing_columns = real(across * c.bn - p.n).min(bn);
-    let filled = 1.7 * missing_rows / waves.min(real(down)) + 0.224 * missing_columns / waves.min(real(across));
-    let copies = (bm + bn + filled) * depth / 1.27e5;
-    let cache = busy * (bm / real(c.cn) + bn / real(c.cm)) * depth / 1.06e5;
-    let step = slowest(&[products, copies, cache, 0.686 / real(c.stages) / together]);
-    let loops = slowest(&[waves * steps * step, real(p.batches * (p.m + p.n) * p.k * p.operand_bytes) / 5.37e6]);
-
-    // Finishing a tile, which a second team partly hides.
-    let store = bm * bn * real(if c.splits > 1 { 4 } else { p.result_bytes }) / 2.58e4;
-    let exposed = if c.teams > 1 { 0.215 } else { 1.0 - 0.5 * real(c.late) / real(c.strips) };
-    let mut finish = store * (1.0 + (waves - 1.0) * exposed);
-    if p.heavy_finish && c.splits == 1 {
-        finish += bm * bn / 2e4 * if c.teams == 1 { waves } else { 1.0 };
+    if c.skinny {
+        let gather = when(c.splits > 1, 0.454 + splits * bm * bn / 4050.0);
+        let step = slowest(&[(bm + bn) * depth / 1.02e5, 1.23 / spare_stages]);
+        return 1.6 + loops(&|_| step) + waves * (bm * bn / 1.07e4 + gather);
     }
 
-    let combine = if shares { 0.984 } else { 1.13 } + real(c.splits * p.batches * p.m * p.n * 4) / 2.75e6;
-    loops + finish + if c.splits > 1 { combine } else { 0.0 } + if c.cm * c.cn > 1 { 1.16 } else { 0.0 }
-}
+    // The tensor cores read the whole right operand from shared memory for every 64 rows of the left one.
+    let (rows, columns) = if c.swap { (bn, bm) } else { (bm, bn) };
+    let products = slowest(&[bm * bn / 6.58e6, (rows / 64.0 * (64.0 + columns) + bm + bn) / 2.88e5])
+        * depth
+        * factor(p.two_accumulators, if c.warps == 4 { 2.0 } else { 1.28 })
+        * factor(c.bm < 64, 7.0);
 
-fn skinny(c: &Config, p: &Problem, card: &Card) -> f64 {
-    let blocks = p.batches * cdiv(p.n, c.bn) * c.splits;
-    let (rounds, steps) = (cdiv(blocks, card.multiprocessors), cdiv(cdiv(p.k, c.bk), c.splits));
-    let copies = real(rounds * steps * (c.bm + c.bn) * c.bk * p.operand_bytes) / 1e5;
-    slowest(&[copies, real(p.batches * p.n * p.k * p.operand_bytes) / 5.37e6])
-        + 0.3 * real(c.splits)
-        + 0.1 * real(rounds)
+    // Rows that start within a sector, or are half a line long, take more requests, and missing ones more time.
+    let requests = factor(if p.a_transposed { p.m } else { p.k } * p.operand_bytes % 32 != 0, 5.23)
+        * factor((c.bm % 64 != 0 && p.a_transposed) || (c.bn % 64 != 0 && !p.b_transposed), 1.2);
+    let fetched = (bm / real(c.cn) + bn / real(c.cm)) * depth * requests;
+    let missing_rows = when(p.a_transposed || p.m < c.bm, real(down * c.bm - p.m).min(bm));
+    let missing_columns = when(!p.b_transposed || p.n % 16 != 0 || p.n < c.bn, real(across * c.bn - p.n).min(bn));
+    let filled = 1.47 * missing_rows / waves.min(real(down)) + 0.61 * missing_columns / waves.min(real(across));
+    let copies = (bm + bn + filled) * depth / 1.18e5;
+    let step = |busy: f64| {
+        // A busier card runs at a lower clock.
+        let slowed = products * (1.0 + 0.129 * busy) + 4.69e-8 * fetched * busy;
+        slowest(&[slowed, copies, busy * fetched / 2.18e5, 0.35 / spare_stages])
+    };
+
+    // Finishing a tile, which a second team or the next tile's steps partly hide.
+    let store = bm * bn * real(if c.splits > 1 { 4 } else { p.result_bytes }) / 7.22e4 * factor(c.swap, 1.5);
+    let heavy = when(p.heavy_finish && c.splits == 1, bm * bn / 8560.0);
+    let exposed = match c.teams {
+        1 => store * (1.0 - 0.257 * real(c.late) / real(c.strips)) + heavy,
+        _ => 0.187 * (store + heavy),
+    };
+    let combine = when(c.splits > 1, 0.902 + splits * real(p.batches * p.m * p.n) / 3.35e5);
+    let start = 2.45 + when(c.cm * c.cn > 1, 0.796);
+    start + loops(&step) + store + heavy + (waves - 1.0) * exposed + combine
 }
 
 /// A soft maximum, since work that runs side by side never overlaps perfectly.
 fn slowest(times: &[f64]) -> f64 {
-    times.iter().map(|time| time.powi(4)).sum::<f64>().sqrt().sqrt()
+    times.iter().map(|time| time.powi(6)).sum::<f64>().powf(1.0 / 6.0)
+}
+
+fn when(condition: bool, term: f64) -> f64 {
+    if condition { term } else { 0.0 }
+}
+
+fn factor(condition: bool, factor: f64) -> f64 {
+    if condition { factor } else { 1.0 }
 }
 
 fn real(count: i64) -> f64 {

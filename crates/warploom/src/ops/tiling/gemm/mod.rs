@@ -39,7 +39,7 @@ pub struct Problem {
 }
 
 /// The `gemm` kernel's parameters of the same names.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Config {
     pub bm: i64,
     pub bn: i64,
@@ -55,6 +55,7 @@ pub struct Config {
     pub late: i64,
     /// Whether it is for the `skinny` kernel instead.
     pub skinny: bool,
+    pub swap: bool,
 }
 
 pub fn choose(p: &Problem, card: &Card) -> Config {
