@@ -72,6 +72,13 @@ def test_a_list_that_holds_itself_is_refused():
     assert "nested deeper than the limit" in str(error_of(snippet("len(endless)", endless=endless)))
 
 
+@pytest.mark.simulator
+def test_inline_ptx_that_the_simulator_lacks_is_not_called_a_bug():
+    kernel = snippet("tl.store(p, tl.inline_asm_elementwise('sad.u32 $0, $1, 2, 0;', '=r,r', [1], tl.int32, True, 1))")
+    with pytest.raises(ValueError, match=r"cannot run the inline PTX of `kernel`: .*`sad.u32`"):
+        kernel[(1,)](torch.zeros(1))
+
+
 def test_builtins_refuse_to_run_on_the_host():
     for function in (tl.load, wl.pipe, libdevice.tanh):
         with pytest.raises(RuntimeError, match="only inside a @jit function"):

@@ -92,7 +92,8 @@ impl From<warploom_cuda::Error> for Error {
     fn from(error: warploom_cuda::Error) -> Self {
         match error {
             warploom_cuda::Error::Jit { .. } => Self::Device(format!(
-                "{error}\nUnless the driver is too old or WARPLOOM_TARGET names another card, this is a bug in Warploom"
+                "{error}\nUnless the kernel has inline PTX, the driver is too old or WARPLOOM_TARGET names another card, \
+                 this is a bug in Warploom"
             )),
             _ => Self::Device(error.to_string()),
         }

@@ -1,7 +1,7 @@
 //! Retells a simulator's fault, which speaks of warps and mbarriers, in the kernel's terms: roles, pipes and lines.
 
 use warploom_compiler::{Assertion, BarrierPurpose, RoleInfo};
-use warploom_sim::{BlockedWarp, Fault, FaultKind, Location, SourceLocation, Wait};
+use warploom_sim::{BlockedWarp, Fault, FaultKind, LoadError, Location, SourceLocation, Wait};
 
 use crate::{CompiledKernel, Error, KernelFault};
 
@@ -46,6 +46,17 @@ pub(crate) fn explain(kernel: &CompiledKernel, fault: &Fault) -> Error {
     }
     let (path, line) = place.map(|place| (place.file.clone(), place.line)).unzip();
     Error::Fault(Box::new(KernelFault { kind, path, line, report }))
+}
+
+/// Why the simulator cannot load a kernel: the user's inline PTX, which is all that stands in braces, or a bug of ours.
+pub(crate) fn unreadable(kernel: &CompiledKernel, error: &LoadError) -> Error {
+    let before: Vec<&str> = kernel.code.ptx.lines().take(error.line as usize).collect();
+    let mut stretch = before.iter().rev().take_while(|line| !line.starts_with("\t.loc "));
+    if stretch.any(|line| *line == "\t{") {
+        let (name, problem) = (&kernel.name, &error.message);
+        return Error::Invalid(format!("the simulator cannot run the inline PTX of `{name}`: {problem}"));
+    }
+    Error::Internal(format!("the simulator cannot load `{}`: {error}", kernel.name))
 }
 
 /// One sentence for each group of warps that wait alike. Waits that the user wrote come first.

@@ -20,8 +20,9 @@ pub(crate) fn load(kernel: &CompiledKernel) -> Result<Simulated<'_>, Error> {
     let program = match kernel.simulated.get() {
         Some(program) => program,
         None => {
-            let unreadable = |error| Error::Internal(format!("the simulator cannot load `{}`: {error}", kernel.name));
-            let program = contain("the simulator", || Program::load(&kernel.code.ptx).map_err(unreadable))?;
+            let program = contain("the simulator", || {
+                Program::load(&kernel.code.ptx).map_err(|error| fault::unreadable(kernel, &error))
+            })?;
             kernel.simulated.get_or_init(|| program)
         }
     };
