@@ -142,3 +142,11 @@ def test_refusals_name_the_argument(device, call, error, message):
 @pytest.mark.parametrize("width", [16384, 131072])
 def test_the_fullest_tiles(device, name, width):
     assert_accurate(name, normal(1, width, dtype=torch.bfloat16).to(device))
+
+
+def test_forward_mode_is_refused_and_not_answered_with_zeros(device):
+    x = torch.ones(16, 16, dtype=torch.float16, device=device)
+    for operator in (wl.ops.softmax, lambda x: wl.ops.matmul(x, b=x), lambda x: wl.ops.attention(*[x[None, None]] * 3)):
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            torch.func.jvp(operator, (x,), (x,))
+    assert torch.func.jvp(lambda y: y * wl.ops.sum(x), (x,), (x,))[1].unique().tolist() == [256]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from warploom.ops._attention_launch import backward_into, forward_into
-from warploom.ops._library import define
+from warploom.ops._library import define, reverse_mode_only
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 MAX_DIM = 256
@@ -16,6 +16,7 @@ MAX_DIM = 256
 MAX_LENGTH = 2**28
 
 
+@reverse_mode_only
 def attention(
     q: Tensor,
     k: Tensor,

@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 
 Function = Callable[..., Any]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def reverse_mode_only(operator: Callable[P, T]) -> Callable[P, T]:
+    """PyTorch drops the tangents that reach a registered operator, so `jvp` would give zeros."""
+
+    @functools.wraps(operator)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> T:
+        if forward_ad._current_level >= 0:
+            tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
+            if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+                raise NotImplementedError(f"{operator.__name__} has no forward-mode derivative")
+        return operator(*args, **kwargs)
+
+    return checked
 
 
 def define(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from warploom._host import cdiv
+from warploom.ops._library import reverse_mode_only
 from warploom.ops._matmul_kernels import SCALE_BLOCK
 from warploom.ops._matmul_launch import ACTIVATIONS, multiply, result_shape
 from warploom.runtime.jit import JITFunction
@@ -18,6 +19,7 @@ FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 MAX_EXTENT = 2**31 - 2**12
 
 
+@reverse_mode_only
 def matmul(
     a: torch.Tensor,
     b: torch.Tensor,

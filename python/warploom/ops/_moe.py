@@ -7,12 +7,13 @@ from torch import Tensor
 
 from warploom.ops import _moe_checks as check
 from warploom.ops import _moe_launch as launch
-from warploom.ops._library import define
+from warploom.ops._library import define, reverse_mode_only
 from warploom.ops._matmul_config import card_of
 from warploom.ops._moe_config import overlap_pays
 from warploom.ops._moe_parts import combine, dispatch, grouped_matmul
 
 
+@reverse_mode_only
 def moe(
     x: Tensor,
     w_in: Tensor,

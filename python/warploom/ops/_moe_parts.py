@@ -11,7 +11,7 @@ from torch import Tensor
 from warploom._host import cdiv
 from warploom.ops import _moe_checks as check
 from warploom.ops import _moe_launch as launch
-from warploom.ops._library import define
+from warploom.ops._library import define, reverse_mode_only
 from warploom.ops._matmul_kernels import SCALE_BLOCK
 from warploom.ops._moe_checks import FLOATS, FP8, HALVES, INDICES
 
@@ -27,6 +27,7 @@ class Dispatched(NamedTuple):
     scale: Tensor | None
 
 
+@reverse_mode_only
 def route(logits: Tensor, k: int, normalize: bool = True) -> tuple[Tensor, Tensor]:
     """`weight` and `expert`, each [tokens, k]: the k largest of the softmax of `logits` [tokens, experts], and where.
 
@@ -38,6 +39,7 @@ def route(logits: Tensor, k: int, normalize: bool = True) -> tuple[Tensor, Tenso
     return operators.route(logits, k, normalize)
 
 
+@reverse_mode_only
 def dispatch(x: Tensor, expert: Tensor, experts: int, *, fp8: bool = False) -> Dispatched:
     """Copies each token of `x` [tokens, hidden] to a row for each of its experts, `expert` [tokens, k].
 
@@ -60,6 +62,7 @@ def dispatch(x: Tensor, expert: Tensor, experts: int, *, fp8: bool = False) -> D
     return Dispatched(rows, ends, place, scale if fp8 else None)
 
 
+@reverse_mode_only
 def grouped_matmul(
     rows: Tensor,
     w: Tensor,
@@ -95,6 +98,7 @@ def grouped_matmul(
     return operators.grouped_matmul(rows, w, ends, activation is not None, scale_rows, scale_w)
 
 
+@reverse_mode_only
 def combine(rows: Tensor, weight: Tensor, place: Tensor) -> Tensor:
     """For each token, the sum of `weight[token, i] * rows[place[token, i]]`, in fp32 and in the order of i.
 

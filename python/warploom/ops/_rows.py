@@ -10,7 +10,7 @@ from torch import Tensor
 
 from warploom._host import cdiv, next_power_of_2
 from warploom.ops import _row_kernels as kernels
-from warploom.ops._library import define
+from warploom.ops._library import define, reverse_mode_only
 from warploom.ops._matmul_config import card_of
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -19,16 +19,19 @@ MAX_WIDTH = 2**30
 MAX_CLUSTER = 8
 
 
+@reverse_mode_only
 def softmax(x: Tensor) -> Tensor:
     """Softmax over the last axis, computed in fp32."""
     return torch.ops.warploom.softmax(x)
 
 
+@reverse_mode_only
 def rms_norm(x: Tensor, gain: Tensor, eps: float = 1e-6) -> Tensor:
     """`x / sqrt(mean(x²) + eps) * gain` over the last axis, computed in fp32."""
     return torch.ops.warploom.norm(x, gain, None, eps)[0]
 
 
+@reverse_mode_only
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
     """`(x - mean(x)) / sqrt(var(x) + eps) * gain + bias` over the last axis, computed in fp32."""
     if bias is None:
@@ -36,6 +39,7 @@ def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, eps: float = 1e-5) -> Tens
     return torch.ops.warploom.norm(x, gain, bias, eps)[0]
 
 
+@reverse_mode_only
 def sum(x: Tensor) -> Tensor:
     """The sum of all elements, added in fp32 and in a fixed order."""
     return torch.ops.warploom.sum(x)
