@@ -83,6 +83,18 @@ def test_arrays_that_are_not_pytorchs_are_restored_and_zeroed(device, chosen):
     assert state.tolist() == [1] * 40
 
 
+def test_a_tensor_that_is_a_default_is_restored(device):
+    count = torch.zeros(1, device=device)
+
+    @wl.autotune(blocks(32, 64), key=[], do_bench=lambda launch, quantiles: launch() or 1)
+    @wl.jit
+    def kernel(BLOCK: tl.constexpr, counter=count):
+        tl.atomic_add(counter, 1)
+
+    kernel[(1,)]()
+    assert count.item() == 1
+
+
 def test_an_interrupted_tuning_restores_too(device, chosen):
     def interrupt(launch, quantiles):
         launch()

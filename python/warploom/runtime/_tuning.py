@@ -137,14 +137,11 @@ class Record:
     """The timings on disk for one kernel, key, list of configurations and card."""
 
     def __init__(self, tuner: Autotuner, key: tuple[Any, ...], configs: list[Config], gpu: int | None) -> None:
-        kernel = tuner.fn
-        while not isinstance(kernel, JITFunction):
-            kernel = kernel.fn
         self.configs = configs
         self.key = None
         if gpu is not None or tuner.cache_results:
             card = _native.device_facts(gpu)["name"]
-            self.key = ascii((kernel.cache_key, key, configs, card, os.environ.get("WARPLOOM_TARGET")))
+            self.key = ascii((innermost(tuner).cache_key, key, configs, card, os.environ.get("WARPLOOM_TARGET")))
 
     def load(self) -> dict[Config, list[float]] | None:
         timings = None if self.key is None else _native.load_timings(self.key)
@@ -153,6 +150,13 @@ class Record:
     def save(self, timings: dict[Config, list[float]]) -> None:
         if self.key is not None:
             _native.save_timings(self.key, [timings[config] for config in self.configs])
+
+
+def innermost(tuner: Autotuner) -> JITFunction[Any]:
+    kernel = tuner.fn
+    while not isinstance(kernel, JITFunction):
+        kernel = kernel.fn
+    return kernel
 
 
 def can_time(gpu: int | None) -> bool:

@@ -151,7 +151,7 @@ class Autotuner(KernelInterface[Any]):
     ) -> dict[Config, list[float]]:
         start = time.perf_counter()
         kernels = candidates.compile_all()
-        named = self.nargs | kwargs
+        named = _tuning.innermost(self).defaults | self.nargs | kwargs
         written = {name for kernel in kernels.values() for name in kernel._written}
         self._snapshot = _tuning.Snapshot(named.get(name) for name in written.union(self.restore_value))
         try:
