@@ -32,6 +32,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
             return error.exit_code() as u8;
         }
     };
+    warploom::binding::skip_announcement();
     report::print(warploom::binding::contain("the command", || execute(&line.command)), line.json)
 }
 

@@ -118,9 +118,15 @@ fn max_steps() -> Result<u64, Error> {
     text.trim().replace('_', "").parse().map_err(refusal)
 }
 
+static ANNOUNCED: Once = Once::new();
+
+/// For a host that says itself where its kernels run.
+pub fn skip_announcement() {
+    ANNOUNCED.call_once(|| {});
+}
+
 /// Someone who forgot to move their tensors would otherwise see only that everything is slow.
 fn announce(kernel: &str) {
-    static ANNOUNCED: Once = Once::new();
     ANNOUNCED.call_once(|| {
         let notice = format!(
             "warploom: `{kernel}` runs on the simulator, like every kernel whose tensors are in host memory. \
