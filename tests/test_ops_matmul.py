@@ -171,6 +171,13 @@ def test_every_arrangement_gives_the_same_product(device, whole):
         assert_equal(got, a.double() @ b.double() + bias)
 
 
+@pytest.mark.hopper
+def test_two_teams_find_room_to_store_unaligned_rows(whole):
+    a, b, config = whole(130, 64), whole(131, 64).T, configs.Config(128, 128, 64, 6, 4, 2, 1, 1, 8, 1, 2)
+    got = multiply(a, b, None, None, None, None, torch.float32, False, chooser=lambda *_: config)
+    assert_equal(got, a.double() @ b.double())
+
+
 @pytest.mark.parametrize("n", [41, 80, 88])
 def test_the_last_tiles_overlap_those_before(whole, n):
     a, b = whole(2, 150, 32), whole(2, n, 32).mT
@@ -189,7 +196,7 @@ def test_strips_wait_for_the_next_tile_if_it_has_the_steps(whole, bn, strips, la
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize(("m", "splits", "order"), [(1, 1, "nt"), (13, 3, "nn"), (100, 2, "nt")])
+@pytest.mark.parametrize(("m", "splits", "order"), [(1, 1, "nt"), (13, 4, "nn"), (100, 2, "nt")])
 def test_the_skinny_kernel_sums_its_parts_across_a_cluster(whole, m, splits, order, lean_kernels):
     a, b, bias = whole(2, m, 520), whole(136, 520).T if order == "nt" else whole(520, 136), whole(m, 136)
 

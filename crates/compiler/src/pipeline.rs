@@ -73,6 +73,12 @@ fn fit(function: &Function, options: &Options, mut ambition: Ambition) -> Result
             (Err(Error::OutOfResources { .. }), Some(Ambition { roles, stages, apart, .. })) => {
                 Ambition { roles: false, stages: stages - u32::from(!roles), apart, ..Ambition::FULL }
             }
+            // The user's own pipes keep their stages, so all that is left is to convert layouts in more rounds.
+            (Err(Error::OutOfResources { resource: "shared memory", .. }), None)
+                if (8192..=ambition.staging).contains(&unit.converted) =>
+            {
+                Ambition { staging: unit.converted / 2, ..ambition }
+            }
             (outcome, _) => return outcome,
         };
     }

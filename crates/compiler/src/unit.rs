@@ -43,6 +43,8 @@ pub struct Unit {
     pub layouts: FxHashMap<Value, Rc<RegisterLayout>>,
     /// The most bytes that a descriptor store is staged in.
     pub staged: u32,
+    /// The largest buffer through which a layout is converted.
+    pub converted: u32,
     /// The staging buffers that have room beside them for the next store's, which then need not wait for them.
     pub alternating: Vec<Value>,
     /// The layout of each view of shared memory.
@@ -245,6 +247,7 @@ impl Unit {
             strides: Strides::default(),
             layouts: FxHashMap::default(),
             staged: 0,
+            converted: 0,
             alternating: Vec::new(),
             views: FxHashMap::default(),
             mailboxes: Vec::new(),

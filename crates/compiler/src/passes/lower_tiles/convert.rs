@@ -58,7 +58,9 @@ impl Lowering<'_> {
         }
         let relation = space.without(digits);
         let [stored, loaded] = [&from, to].map(|side| Rc::new(side.through(&relation)));
-        let buffer = self.alloc(value, staging_layout(&stored, &loaded, elem_bytes));
+        let staging = staging_layout(&stored, &loaded, elem_bytes);
+        self.unit.converted = self.unit.converted.max(staging.bytes());
+        let buffer = self.alloc(value, staging);
         let mut round = |index| {
             let piece = self.emit_tile(Machine::Piece { x: value, digits, index }, value, &stored);
             self.effect(Machine::SharedStore { to: buffer, value: piece });
