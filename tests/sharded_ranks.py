@@ -1,6 +1,7 @@
 """What each of the four processes of `test_ops_sharded.py` runs. It writes how each case went to a file of its own."""
 
 import contextlib
+import faulthandler
 import json
 import os
 import re
@@ -23,6 +24,8 @@ outcomes = {}
 
 @contextlib.contextmanager
 def case(name):
+    # A rank that hangs says where.
+    faulthandler.dump_traceback_later(120)
     try:
         with wl.check():
             yield

@@ -94,6 +94,7 @@ def test_bad_arguments_are_named(device):
     for error, message, options in [
         (ValueError, "`transport` is 'rdma'", {"transport": "rdma"}),
         (ValueError, "`timeout` is 0", {"timeout": 0}),
+        (TypeError, "`timeout` must be a number", {"timeout": None}),
         (RuntimeError, "needs `torch.distributed.init_process_group`", {}),
     ]:
         with pytest.raises(error, match=message):

@@ -43,16 +43,22 @@ def grouped(
                 i, j = tl.swizzle2d(job // across, job % across, tiles, across, PATCH_TILES)
                 m, n, depth = i * BT, j * WIDTH, K if group < G else 0
                 work.push(group, first, count, m, n, depth)
-                if source is not None:
-                    rows = m + tl.arange(0, BT)[:, None]
-                    starts = x[0] + tl.load(source + first + rows, mask=rows < count).to(tl.int64) * x[1]
+                rows = m + tl.arange(0, BT)[:, None]
+                tokens = first + rows if source is None else tl.load(source + first + rows, mask=rows < count)
+                tokens = tokens.to(tl.int64)
+                if scales is not None:
+                    of_rows = scales[0] + tokens * tl.cdiv(K, SCALE_BLOCK)
+                    of_halves = _scales_of_halves(scales[1], group, n, N, K, BN, GATED)
                 for k in range(0, depth, BK):
                     if source is None:
                         tile = x.load([first + m, k])
                     else:
                         columns = k + tl.arange(0, BK)[None, :]
-                        tile = tl.load(starts + columns, mask=(rows < count) & (columns < K))
-                    operands.push(tile, matrix_rows(w, group, n, k, GATED, BY_K))
+                        tile = tl.load(x[0] + tokens * x[1] + columns, mask=(rows < count) & (columns < K))
+                    item = tile, matrix_rows(w, group, n, k, GATED, BY_K)
+                    if scales is not None:
+                        item += tl.load(of_rows + k // BK, mask=rows < count), tl.load(of_halves + k // BK)
+                    operands.push(*item)
                 job += tl.num_programs(0)
             job -= tiles * across
             first += count
@@ -61,11 +67,7 @@ def grouped(
         for group, first, count, m, n, depth in work:
             corner = first, count, m, n
             if scales is not None:
-                rows = tl.minimum(m + tl.arange(0, BT), count - 1) + first
-                rows = rows if source is None else tl.load(source + rows)
-                blocks = _scale_rows(scales[1], group, n, n + (N if GATED else BN), N * (2 if GATED else 1), K)
-                by_row = scales[0] + rows.to(tl.int64) * tl.cdiv(K, SCALE_BLOCK)
-                _store(out, corner, _multiply_scaled(operands, depth, by_row, blocks, BT, BN, SWAP), GATED, SWAP)
+                _store(out, corner, _multiply_scaled(operands, depth, BT, BN, SWAP), GATED, SWAP)
             elif PIECE < BT and count - m <= PIECE:
                 _store(out, corner, multiply(operands, depth, PIECE, BN, BK, SWAP), GATED, SWAP)
             else:
@@ -118,39 +120,30 @@ def finish(sums, dtype: tl.constexpr, SWAP: tl.constexpr):
 
 
 @wl.jit
-def _scale_rows(scale, group, left, right, height, K):
-    """Where the scales of the matrix's rows `left` and `right` begin."""
-    down, steps = tl.cdiv(height, SCALE_BLOCK), tl.cdiv(K, SCALE_BLOCK)
-    own = scale + group.to(tl.int64) * down * steps
-    return own + left // SCALE_BLOCK * steps, own + min(right // SCALE_BLOCK, down - 1) * steps
+def _scales_of_halves(scale, group, n, N, K, BN: tl.constexpr, GATED: tl.constexpr):
+    """Where the scales of a job's two halves of the matrix begin."""
+    down = tl.cdiv(2 * N if GATED else N, SCALE_BLOCK)
+    blocks = (n + tl.arange(0, 2)[None, :] * (N if GATED else BN)) // SCALE_BLOCK
+    return scale + (group.to(tl.int64) * down + tl.minimum(blocks, down - 1)) * tl.cdiv(K, SCALE_BLOCK)
 
 
 @wl.jit
-def _multiply_scaled(operands, depth, by_row, blocks, BT: tl.constexpr, BN: tl.constexpr, SWAP: tl.constexpr):
-    by_row = by_row[None, :] if SWAP else by_row[:, None]
+def _multiply_scaled(operands, depth, BT: tl.constexpr, BN: tl.constexpr, SWAP: tl.constexpr):
     left = tl.zeros((BN, BT) if SWAP else (BT, BN), tl.float32)
-    right, steps = left, tl.cdiv(depth, SCALE_BLOCK)
-    own, of_left, of_right = _scales_at(by_row, blocks, 0, steps)
-    for step in range(steps):
-        tile, matrix = operands.pop()
-        # The next step's scales load while this one multiplies.
-        for_left, for_right = own * of_left, own * of_right
-        own, of_left, of_right = _scales_at(by_row, blocks, step + 1, steps)
+    right = left
+    for _ in range(0, depth, SCALE_BLOCK):
+        item = operands.pop()
         # Half at a time, since the registers cannot hold all sums twice.
-        left += _product(tile, wl.part(matrix, 0, 2), SWAP) * for_left
-        right += _product(tile, wl.part(matrix, 1, 2), SWAP) * for_right
+        left += _scaled_half(item, 0, SWAP)
+        right += _scaled_half(item, 1, SWAP)
     return left, right
 
 
 @wl.jit
-def _product(tile, matrix, SWAP: tl.constexpr):
-    return tl.dot(matrix, tile.T) if SWAP else tl.dot(tile, matrix.T)
-
-
-@wl.jit
-def _scales_at(by_row, blocks, step, steps):
-    more = step < steps
-    return tl.load(by_row + step, mask=more), tl.load(blocks[0] + step, mask=more), tl.load(blocks[1] + step, mask=more)
+def _scaled_half(item, HALF: tl.constexpr, SWAP: tl.constexpr):
+    tile, matrix, of_rows, of_halves = item
+    matrix, factors = wl.part(matrix, HALF, 2), of_rows * wl.part(of_halves, HALF, 2, axis=1)
+    return tl.dot(matrix, tile.T) * factors.T if SWAP else tl.dot(tile, matrix.T) * factors
 
 
 @wl.jit(do_not_specialize=["R", "G"])

@@ -58,7 +58,7 @@ def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: b
     bk, piece = SCALE_BLOCK if scaled or (card.hopper and bt <= 32) else 64, bt // 3 if bt % 3 == 0 else bt
     # The overlapped kernel's results pass through a pipe, and the others' are staged in whatever is left.
     results = 2 * min(bt, 2 * piece) * bn if overlapped else min(2 * bt * bn, 16384)
-    step = (bt + 2 * bn) * bk * (1 if scaled else 2)
+    step = (bt + 2 * bn) * bk + 4 * (bt + 32) if scaled else (bt + 2 * bn) * bk * 2
     return Tiles(bt, bn, bk, min(12, (card.shared_bytes - CONTROL_BYTES - results) // step), warps, bt != 128, piece)
 
 

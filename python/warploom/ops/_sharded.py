@@ -51,6 +51,8 @@ class ShardedExperts(torch.nn.Module):
         check.experts(w_in, w_out, scale_in, scale_out)
         if transport not in TRANSPORTS:
             raise ValueError(f"`transport` is {transport!r}, and must be one of {', '.join(TRANSPORTS)}")
+        if not isinstance(timeout, int | float):
+            raise TypeError(f"`timeout` must be a number of seconds, not {type(timeout).__name__}")
         if not 0.001 <= timeout <= DAY:
             raise ValueError(f"`timeout` is {timeout}, and must be from 0.001 to {DAY} seconds")
         if not dist.is_initialized():
