@@ -33,14 +33,22 @@ def main() -> None:
         timeline = profile.kernels[-1].timeline
         if timeline is None:
             sys.exit("a timeline needs a GPU")
-        if {track.role for track in timeline.tracks} >= {role for *_, roles in KINDS for role in roles}:
+        if all(first_block(timeline.tracks, roles) for *_, roles in KINDS):
             Path(sys.argv[1]).write_text("\n".join(picture(timeline.tracks)) + "\n")
             return
     sys.exit("no launch had a traced block of each kind")
 
 
+def first_block(tracks: list[SimpleNamespace], roles: list[str]) -> dict[str, SimpleNamespace]:
+    """The tracks of the first block to start that has all these roles, if any has."""
+    for block in (track.block for track in sorted(tracks, key=lambda track: track.start)):
+        own = {track.role: track for track in tracks if track.block == block}
+        if own.keys() >= set(roles):
+            return own
+    return {}
+
+
 def picture(tracks: list[SimpleNamespace]) -> Iterator[str]:
-    """Of each kind, the traced block that started first."""
     span, y = max(track.end for track in tracks), 10
     bottom = y + sum(len(roles) * ROW + 10 for *_, roles in KINDS)
     size = f'width="{LEFT + WIDTH + 30}" height="{bottom + 24}"'
@@ -51,8 +59,7 @@ def picture(tracks: list[SimpleNamespace]) -> Iterator[str]:
         yield f'<path d="M{x} 6V{bottom}" stroke="#ddd"/>'
         yield f'<text x="{x}" y="{bottom + 15}" text-anchor="middle">{time // 1000} &#181;s</text>'
     for kind, colour, roles in KINDS:
-        block = min((track for track in tracks if track.role in roles), key=lambda track: track.start).block
-        own = {track.role: track for track in tracks if track.block == block}
+        own = first_block(tracks, roles)
         yield f'<text x="8" y="{y + 13}" font-weight="bold" fill="{colour}">{escape(kind)}</text>'
         for role in roles:
             yield f'<text x="{LEFT - 8}" y="{y + 13}" text-anchor="end">{escape(role)}</text>'

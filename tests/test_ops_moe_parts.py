@@ -33,7 +33,7 @@ def test_route_gives_distinct_ids_in_range_whatever_the_logits(device):
     assert weight[[0, 2]].tolist() == [[0.25] * 4, [1, 0, 0, 0]] and weight[[1, 3]].isnan().all()
 
 
-@pytest.mark.parametrize(("tokens", "experts"), [(3, 20), (530, 150), (2050, 150), (8300, 3)])
+@pytest.mark.parametrize(("tokens", "experts"), [(3, 20), (530, 150), (1030, 150), (8300, 3)])
 def test_dispatch_is_a_stable_sort_that_skips_bad_ids(device, tokens, experts):
     torch.manual_seed(0)
     x, expert = torch.randn(tokens, 5, device=device), torch.randint(-1, experts + 1, (tokens, 2), device=device)

@@ -28,7 +28,7 @@ def grouped(
 
     With `source`, `x` is a pointer and a stride, and x[source[row]] is gathered into the slot. Else it is a descriptor,
     and a tile runs on into the next group's rows, which the ragged store through `out` drops. With FILL the rows after
-    the last group are one more, whose sums have no terms.
+    the last group are one more, whose sums have no terms. `scales` are those of the rows of `out` and of `w`, for fp8.
     """
     work, operands = wl.pipe(stages=2), wl.pipe(stages=STAGES)
     WIDTH: tl.constexpr = BN if GATED else 2 * BN
@@ -44,17 +44,17 @@ def grouped(
                 m, n, depth = i * BT, j * WIDTH, K if group < G else 0
                 work.push(group, first, count, m, n, depth)
                 rows = m + tl.arange(0, BT)[:, None]
-                tokens = first + rows if source is None else tl.load(source + first + rows, mask=rows < count)
-                tokens = tokens.to(tl.int64)
+                if source is not None:
+                    starts = x[0] + tl.load(source + first + rows, mask=rows < count).to(tl.int64) * x[1]
                 if scales is not None:
-                    of_rows = scales[0] + tokens * tl.cdiv(K, SCALE_BLOCK)
+                    of_rows = scales[0] + (first + rows).to(tl.int64) * tl.cdiv(K, SCALE_BLOCK)
                     of_halves = _scales_of_halves(scales[1], group, n, N, K, BN, GATED)
                 for k in range(0, depth, BK):
                     if source is None:
                         tile = x.load([first + m, k])
                     else:
                         columns = k + tl.arange(0, BK)[None, :]
-                        tile = tl.load(x[0] + tokens * x[1] + columns, mask=(rows < count) & (columns < K))
+                        tile = tl.load(starts + columns, mask=(rows < count) & (columns < K))
                     item = tile, matrix_rows(w, group, n, k, GATED, BY_K)
                     if scales is not None:
                         item += tl.load(of_rows + k // BK, mask=rows < count), tl.load(of_halves + k // BK)

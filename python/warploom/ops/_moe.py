@@ -63,7 +63,7 @@ def _run(
     if expert.numel() == 0 or w_in.numel() == 0:
         return x.new_zeros(x.shape)
     if overlap is None:
-        overlap = overlap_pays(expert.numel(), *w_out.shape, card_of(x.device))
+        overlap = overlap_pays(expert.numel(), len(w_out), w_out.shape[2], card_of(x.device))
     if overlap and scale_in is None and scale_out is None:
         return launch.overlapped(x, w_in, w_out, weight, expert)
     y, place = launch.through_experts(x, w_in, w_out, expert, scale_in, scale_out)

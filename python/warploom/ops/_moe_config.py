@@ -71,11 +71,12 @@ def _expected_tiles(mean: float, height: int) -> float:
     return certain + sum(1 - counts.cdf(limit + 0.5) for limit in limits)
 
 
-def choose_crew(rows: int, experts: int, hidden: int, inner: int, tiles: Tiles, card: Card) -> Crew:
+def choose_crew(rows: int, experts: int, inner: int, tiles: Tiles, card: Card) -> Crew:
     jobs = max(1, cdiv(rows, experts * tiles.bt)) * cdiv(inner, tiles.bn)
     blocks = card.multiprocessors
     return Crew(max(1, blocks // 3), blocks, blocks, blocks // 6, min(experts, MOST_LAG, cdiv(2 * blocks, jobs)))
 
 
-def overlap_pays(rows: int, experts: int, hidden: int, inner: int, card: Card) -> bool:
-    return card.hopper and inner >= 4096 and rows >= 256 * experts
+def overlap_pays(rows: int, experts: int, inner: int, card: Card) -> bool:
+    """Packing costs a trip through memory, which only many long jobs repay. Measured on an H100."""
+    return card.hopper and inner >= 4096 and rows >= 512 * experts

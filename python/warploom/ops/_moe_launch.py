@@ -19,7 +19,7 @@ from warploom.tools.tensor_descriptor import TensorDescriptor
 # What a descriptor asks of its address and strides.
 ALIGNMENT = 16
 # Up to so many assignments, comparing all pairs takes less time than a second launch.
-FEW = 4096
+FEW = 2048
 
 
 def route(logits: Tensor, k: int, normalize: bool) -> tuple[Tensor, Tensor]:
@@ -172,8 +172,8 @@ def through_experts(
         tiles = choose_tiles(expected or expert.numel(), len(w), scale is not None, card_of(x.device))
         if scale is None:
             return grouped(rows, w, ends, gated, None, x.dtype, source, False, tiles)
-        rows, by_row = pack(rows, None, True)
-        return grouped(rows, w, ends, gated, (by_row, scale), x.dtype, source, False, tiles)
+        rows, by_row = pack(rows, source, True)
+        return grouped(rows, w, ends, gated, (by_row, scale), x.dtype, None, False, tiles)
 
     return product(product(x, w_in, scale_in, source, True), w_out, scale_out, None, False), place
 
@@ -190,7 +190,7 @@ def overlapped(
     """The layer as a sort and one launch. No tensor is empty."""
     (tokens, k), (experts, width, inner), card = expert.shape, w_out.shape, card_of(x.device)
     tiles = tiles or choose_tiles(tokens * k, experts, False, card, overlapped=True)
-    crew = crew or choose_crew(tokens * k, experts, width, inner, tiles, card)
+    crew = crew or choose_crew(tokens * k, experts, inner, tiles, card)
     bt, bn, bk = tiles[:3]
     most = tokens * k // bt + min(experts, tokens * k)
     strips, rows, piece = cdiv(width, 2 * bn), 2048 // bn, tiles.piece
