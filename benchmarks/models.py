@@ -18,7 +18,7 @@ from unittest import mock
 
 import torch
 
-from benchmarks.method import DEVICE, GPU, Cases, Result, capture, host_seconds, take_turns
+from benchmarks.method import DEVICE, GPU, HEAT_ROUNDS, Cases, Result, capture, host_seconds, take_turns
 
 BATCH, LENGTH, LAYERS = (8, 1024, 4) if GPU else (2, 8, 1)
 # Hidden size, heads, heads of keys, inner size and vocabulary. The wide Llama has TinyLlama's.
@@ -84,7 +84,7 @@ def compare(sides: dict[str, Side]) -> Result:
     del got, want
     peaks = {name: peak_bytes(side.run) for name, side in sides.items()}
     plain = take_turns(
-        {name: functools.partial(without_a_graph, side.run) for name, side in sides.items()}, 3 if GPU else 1
+        {name: functools.partial(without_a_graph, side.run) for name, side in sides.items()}, HEAT_ROUNDS
     )
     times = take_turns({name: capture(side.run, [()]) for name, side in sides.items()})
     ours, theirs = sides["Warploom"], sides[PEER]

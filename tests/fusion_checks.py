@@ -31,7 +31,9 @@ def assert_same(got, want, precise=None, dtype=None, terms=0):
             x, y, z = (t.detach().double() for t in (x, y, z.to(y.dtype)))
             typical = y.nan_to_num(0, 0, 0).abs().median().clamp(min=0.1 * max(terms / y.numel(), 1) ** 0.5).item()
             bounds = {"rtol": tolerance, "atol": tolerance * typical}
-            as_good = x.isclose(z, **bounds) | ((x - z).abs() <= 2 * (y - z).abs().nan_to_num(0, 0).max())
+            as_good = x.isclose(z, equal_nan=True, **bounds) | (
+                (x - z).abs() <= 2 * (y - z).abs().nan_to_num(0, 0).max()
+            )
             torch.testing.assert_close(x, torch.where(as_good, x, y), equal_nan=True, **bounds)
         else:
             torch.testing.assert_close(x, y, rtol=0, atol=0, equal_nan=True)

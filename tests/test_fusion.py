@@ -79,6 +79,11 @@ def test_a_chain_with_broadcasts_views_and_casts_is_one_kernel(device):
     assert launches(chain, *(x.to(device) for x in args)) == ["pointwise"]
 
 
+def test_an_empty_piece_does_not_split_a_concatenation(device):
+    args = torch.empty(0, device=device), torch.randn(2, 3, 4, device=device).half()
+    assert launches(lambda cache, x: torch.cat([cache, x * 2, x], -2) + 1, *args) == ["pointwise"]
+
+
 def test_gating_and_a_residual_join_the_products(device):
     def feed_forward(x, gate, up, down, bias):
         return x + F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down, bias)

@@ -205,6 +205,16 @@ def test_a_training_step_can_be_captured_in_a_cuda_graph():
 
 
 @pytest.mark.gpu
+def test_positions_beyond_32_bits():
+    x = torch.zeros(2**15 + 1, 2**16, dtype=torch.uint8, device="cuda")
+    x[-1, -3:] = 7
+    fused = compiled(lambda x: (x + 1).sum(1), dynamic=True)
+    assert fused(x[:5, :9].contiguous()).tolist() == [9] * 5
+    sums = fused(x)
+    assert sums[-1] == 2**16 + 21 and (sums[:-1] == 2**16).all()
+
+
+@pytest.mark.gpu
 def test_a_host_number_does_not_split_a_kernel():
     def function(x, scale):
         return (x * scale).cos() + 1

@@ -8,6 +8,8 @@ use crate::size::Size;
 
 /// The longest row that stays in registers from one reduction to the next.
 const RESIDENT: i64 = 8192;
+/// The elements that a program takes at a time, unless one resident row is longer.
+const TILE: i64 = 4096;
 
 pub struct Tiling {
     pub rows: i64,
@@ -32,11 +34,11 @@ impl Tiling {
         let fixed = body.domain.columns.constant().is_some();
 
         if body.domain.kind == Kind::Pointwise {
-            let elements = if height * width >= graph.multiprocessors << 14 { knob("PW", 2048) } else { 1024 };
+            let elements = if height * width >= graph.multiprocessors << 14 { 2048 } else { 1024 };
             // A transposing kernel needs whole sectors in both directions.
             let columns = if down > 0 { power_above(width).min(64) } else { snug(width, elements) };
-            let rows = if down > 0 { 4096 } else { elements } / columns;
-            return tile(rows, columns, if elements > 1024 { knob("PWT", 16) } else { 8 }, false);
+            let rows = if down > 0 { TILE } else { elements } / columns;
+            return tile(rows, columns, if elements > 1024 { 16 } else { 8 }, false);
         }
         let parts = if let Kind::Split(parts) = body.domain.kind { parts } else { 1 };
         if down > along && body.across.is_none() {
@@ -44,29 +46,18 @@ impl Tiling {
             while rows > 16 && height / rows * parts < graph.multiprocessors {
                 rows /= 2;
             }
-            let columns = power_above(width / parts).min(knob("COL", 4096) / rows);
+            let columns = power_above(width / parts).min(TILE / rows);
             return tile(rows, columns, 16, parts > 1 || !fixed || columns < width);
         }
         if parts == 1 && fixed && width <= RESIDENT {
-            let columns =
-                if knob("ODD", 0) == 1 && width % 256 == 0 && width / 256 == 3 { width } else { power_above(width) };
-            let elements = if body.across.is_some() { knob("ACROSS", 4096) } else { knob("ROW", 2048) };
-            let rows =
-                (elements / power_above(width)).min(power_above(height / graph.multiprocessors).max(256 / columns));
-            return tile(
-                power_above(rows),
-                columns,
-                if body.across.is_some() { knob("ACROSST", 16) } else { knob("ROWT", 16) },
-                false,
-            );
+            let columns = power_above(width);
+            let rows = (TILE / columns).min(power_above(height / graph.multiprocessors).max(256 / columns));
+            // Sums down the columns take registers of their own.
+            return tile(rows, columns, if body.across.is_some() || columns > 1024 { 16 } else { 32 }, false);
         }
-        let columns = power_above(width).min(knob("LOOP", 4096));
-        tile(1024 / columns, columns, knob("LOOPT", 16), true)
+        let columns = power_above(width).min(TILE);
+        tile(1024 / columns, columns, 16, true)
     }
-}
-
-fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(format!("FUSE_{name}")).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
 }
 
 /// A size that may change is not taken to be small because it is so now.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,13 +34,7 @@ class Product:
         c = outputs[0]
         # The first size decides, so that no later one needs other kernels.
         if self.staggers is None:
-            self.staggers = (
-                c.ndim == 2
-                and len(outputs) == 1
-                and b.stride(0) == 1
-                and min(c.shape) >= STAGGERED_SIDE
-                and not os.environ.get("FUSE_PLAIN")
-            )
+            self.staggers = c.ndim == 2 and len(outputs) == 1 and b.stride(0) == 1 and min(c.shape) >= STAGGERED_SIDE
         if self.staggers and c.stride(0) * c.itemsize % ALIGNMENT:
             staggered(launch, a, b, c, extras)
         else:

@@ -86,8 +86,14 @@ class Translation:
         lowering = LOWERINGS.get(names[0], LOWERINGS.get(names[1]))
         if lowering is None and VIEWS.isdisjoint(names):
             raise Unsupported("it has no lowering")
+        given = node.args, node.kwargs
+        used: list[Node] = []
+        # A cache of keys starts as an empty tensor, which need not cost the concatenation its kernel.
+        if target is torch.ops.aten.cat.default:
+            given = ([x for x in node.args[0] if not _is_empty(x.meta["val"])], *node.args[1:]), node.kwargs
+        map_arg(given, used.append)
         uploads = torch.Tag.pointwise in target.tags and isinstance(example, torch.Tensor) and example.is_cuda
-        operands = {x: self._operand(x) if uploads else self.values[x] for x in node.all_input_nodes}
+        operands = {x: self._operand(x) if uploads else self.values[x] for x in used}
         if reason := next((x.reason for x in operands.values() if isinstance(x, Opaque)), None):
             raise Unsupported(reason)
         if lowering is None:
@@ -105,7 +111,7 @@ class Translation:
             raise Unsupported("its result's strides leave gaps")
         if node.kwargs.get("pin_memory"):
             raise Unsupported("it pins memory")
-        args, kwargs = map_arg((node.args, node.kwargs), operands.__getitem__)
+        args, kwargs = map_arg(given, operands.__getitem__)
         return graph.finish(lowering(graph, *args, **kwargs))
 
     def _layout(self, x: Any) -> View:
@@ -169,6 +175,10 @@ class Translation:
         if isinstance(value, View):
             return {"View": self.graph.written(value)}
         return {"Whole": value.node} if isinstance(value, Opaque) else {"Size": self.symbols.written(value)}
+
+
+def _is_empty(x: torch.Tensor) -> bool:
+    return any(isinstance(extent, int) and extent == 0 for extent in x.shape)
 
 
 def _upload(number: torch.Tensor, device: torch.device) -> torch.Tensor:
