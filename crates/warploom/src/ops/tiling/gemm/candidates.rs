@@ -6,6 +6,8 @@ use super::{Config, PATCH_ROWS, Problem, SCALE_BLOCK};
 /// Shared memory that the pipe leaves to barriers, and the most stages that it has.
 const CONTROL_BYTES: i64 = 2560;
 const DEEPEST: i64 = 8;
+/// With this much, four long steps of the largest portable tile fit.
+const ROOMY_BYTES: i64 = 160 * 1024;
 /// What it leaves for staging a transposed tile in pieces, if the whole would cost too many stages.
 const PIECE_BYTES: i64 = 16384;
 /// The registers that a thread has for tiles, and the most strips that wait in them.
@@ -81,7 +83,7 @@ fn add_tile(found: &mut Vec<Config>, tile: Config, p: &Problem, card: &Card) {
     }
     let step_bytes = match bm {
         ..64 => 256,
-        _ if card.hopper => 128,
+        _ if card.hopper || card.shared_bytes >= ROOMY_BYTES => 128,
         _ => 64,
     };
     let bk = if p.block_scales { SCALE_BLOCK } else { step_bytes / p.operand_bytes };
