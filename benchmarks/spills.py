@@ -40,10 +40,10 @@ def compiling_only() -> Iterator[list[Any]]:
         kernel._forget()
         kernels.append(kernel.warmup(*args, grid=grid, **kwargs))
 
-    facts = _native.device_facts(None) | {"multiprocessor_count": MULTIPROCESSORS}
+    card = _native.card(None) | {"multiprocessors": MULTIPROCESSORS}
     with (
         mock.patch.object(wl.JITFunction, "__getitem__", lambda *launch: functools.partial(compile_, *launch)),
-        mock.patch.object(_native, "device_facts", lambda _: facts),
+        mock.patch.object(_native, "card", lambda _: card),
     ):
         yield kernels
 

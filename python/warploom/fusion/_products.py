@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from warploom.ops import _matmul_blackwell as blackwell
 from warploom.ops._matmul_config import Card, Config, Problem, choose, microseconds
 from warploom.ops._matmul_launch import multiply
 
@@ -22,14 +22,14 @@ class Product:
     """One GEMM of a program, which remembers the configurations that it has used."""
 
     def __init__(self) -> None:
-        self.chosen: dict[Problem, Config] = {}
+        self.chosen: dict[Problem, Any] = {}
         self.staggers: bool | None = None
 
     def __call__(self, a: Tensor, b: Tensor, outputs: Sequence[Tensor], epilogue: Any, extras: Sequence[Any]) -> None:
         def launch(a: Tensor, b: Tensor, outputs: Sequence[Tensor], extras: Sequence[Any]) -> None:
             bias, extras = (extras[0], ()) if epilogue is None and extras else (None, extras)
             options = (bias, None, None, None, outputs[0].dtype, False, epilogue, extras)
-            multiply(a, b, *options, chooser=self._choose, outputs=outputs)
+            multiply(a, b, *options, chooser=self._choose, outputs=outputs, blackwell_chooser=self._choose)
 
         c = outputs[0]
         # The first size decides, so that no later one needs other kernels.
@@ -40,9 +40,12 @@ class Product:
         else:
             launch(a, b, outputs, extras)
 
-    def _choose(self, problem: Problem, card: Card) -> Config:
+    def _choose(self, problem: Problem, card: Card) -> Any:
+        def time(choice: Config | blackwell.Tiles) -> float:
+            return microseconds(choice if isinstance(choice, Config) else choice.like_hoppers(), problem, card)
+
         if problem not in self.chosen:
-            time, best = functools.partial(microseconds, p=problem, card=card), choose(problem, card)
+            best: Any = (blackwell.choose if card.blackwell else choose)(problem, card)
             sizeless: dict[str, Any] = {"batches": 0, "m": 0, "n": 0, "k": 0}
             alike = {c for p, c in self.chosen.items() if p._replace(**sizeless) == problem._replace(**sizeless)}
             known = min(alike, key=time, default=best)

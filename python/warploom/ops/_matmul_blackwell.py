@@ -7,7 +7,7 @@ from typing import NamedTuple
 import warploom as wl
 import warploom.language as tl
 from warploom import _native
-from warploom.ops._matmul_config import Card, Problem
+from warploom.ops._matmul_config import Card, Config, Problem
 from warploom.ops._matmul_kernels import _address, _finish, _follow_previous_kernel, _place, _scales_at
 
 # The columns that the epilogue finishes at a time, each thread those of one row.
@@ -25,6 +25,10 @@ class Tiles(NamedTuple):
     pair: int
     group: int
     splits: int
+
+    def like_hoppers(self) -> Config:
+        """The nearest configuration whose time can be estimated. There too, one tile ends while the next begins."""
+        return Config(self.bm, self.bn, self.bk, self.stages, 8, 2, self.pair, 1, self.group, self.splits)
 
 
 def choose(p: Problem, card: Card) -> Tiles:

@@ -36,6 +36,7 @@ def multiply(
     arguments: Sequence[Any] = (),
     chooser: Callable[[Problem, Card], Config] = choose,
     outputs: Sequence[torch.Tensor] = (),
+    blackwell_chooser: Callable[[Problem, Card], blackwell.Tiles] | None = None,
 ) -> torch.Tensor:
     """`a` and `b` have two axes or more, and so do their scales.
 
@@ -81,7 +82,8 @@ def multiply(
     shape = (batches, m, n, k, a.itemsize, sum(x.itemsize for x in outputs), a_transposed, not b_by_k)
     problem = Problem(*shape, promote or by_blocks, by_blocks, heavy_finish, 2 * len(ahead))
     if card.blackwell:
-        _multiply_on_blackwell(a, b, outputs, scales if by_blocks else None, finish, problem, card)
+        tiles = (blackwell_chooser or blackwell.choose)(problem, card)
+        _multiply_on_blackwell(a, b, outputs, scales if by_blocks else None, finish, problem, tiles)
         return result
     config = chooser(problem, card)
     bm, bn, bk, cm, cn, splits = config.bm, config.bn, config.bk, config.cm, config.cn, config.splits
@@ -113,9 +115,14 @@ def multiply(
 
 
 def _multiply_on_blackwell(
-    a: torch.Tensor, b: torch.Tensor, outputs: Sequence[torch.Tensor], scales: Any, finish: Any, p: Problem, card: Card
+    a: torch.Tensor,
+    b: torch.Tensor,
+    outputs: Sequence[torch.Tensor],
+    scales: Any,
+    finish: Any,
+    p: Problem,
+    tiles: blackwell.Tiles,
 ) -> None:
-    tiles = blackwell.choose(p, card)
     bm, bn, bk, _, _, pair, _, splits = tiles
     targets = [_padded(outputs[0], splits * p.batches, p.m, p.n, torch.float32)] if splits > 1 else outputs
     blackwell.gemm[(splits * p.batches * cdiv(p.m, pair * bm) * pair * cdiv(p.n, bn),)](
@@ -126,7 +133,7 @@ def _multiply_on_blackwell(
         cluster=pair, launch_pdl=True,
     )  # fmt: skip
     if splits > 1:
-        _combine(targets[0], outputs, splits, finish, card)
+        _combine(targets[0], outputs, splits, finish, card_of(a.device))
 
 
 def result_shape(a: torch.Tensor, b: torch.Tensor) -> tuple[int, ...]:

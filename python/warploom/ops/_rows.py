@@ -85,7 +85,8 @@ def choose_tiling(width: int, budget: Budget, has_clusters: bool) -> Tiling:
 
 
 def tiling_for(x: Tensor, budget: Budget) -> Tiling:
-    return choose_tiling(x.shape[-1], budget, card_of(x.device).hopper)
+    card = card_of(x.device)
+    return choose_tiling(x.shape[-1], budget, card.hopper or card.blackwell)
 
 
 def launch(kernel: Any, merge: Any, x: Tensor, tiling: Tiling, *arguments: Any, teams: int | None = None) -> None:

@@ -53,7 +53,8 @@ fn run(queue: &mut Queue, x: &Array<'_>, out: &Array<'_>) -> Result<(), Error> {
         return run(queue, &dense, out);
     };
     let [height, width] = x.extents();
-    let Tiling { rows, block, parts, warps, clustered } = choose(width, &USUAL, queue.card.hopper);
+    let Tiling { rows, block, parts, warps, clustered } =
+        choose(width, &USUAL, queue.card.hopper || queue.card.blackwell);
     let options = Options { num_warps: warps, cluster: if clustered { parts as u32 } else { 1 }, ..Options::default() };
     let pass = |queue: &Queue, scratch: Arg<'_>, sharing: &str| {
         let args = args![x.base, x.strides[0], out.base, scratch, height, width, parts, rows, block, sharing];
