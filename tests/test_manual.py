@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-PAGES = ["README.md", "docs/host-api.md", "docs/roles.md", "docs/threads.md", "docs/ops-matmul.md"]
+PAGES = ["README.md", "docs/host-api.md", "docs/roles.md", "docs/threads.md", "docs/ops-matmul.md", "docs/ops-moe.md"]
 
 
 @pytest.mark.parametrize("page", [*PAGES, pytest.param("docs/blackwell.md", marks=pytest.mark.tma)])

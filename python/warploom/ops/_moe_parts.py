@@ -36,7 +36,8 @@ def route(logits: Tensor, k: int, normalize: bool = True) -> tuple[Tensor, Tenso
     check.tensor("logits", logits, "tokens, experts", FLOATS, logits)
     check.count("logits.shape[1]", logits.shape[1], check.MAX_EXPERTS)
     check.count("k", k, logits.shape[1])
-    return operators.route(logits, k, normalize)
+    weight, expert = operators.route(logits, k, normalize)
+    return weight, expert
 
 
 @reverse_mode_only

@@ -18,7 +18,7 @@ TRANSPORTS = ("all_to_all", "peers")
 DAY = 86400
 
 
-class ShardedExperts(torch.nn.Module):
+class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
     """`moe` across a process group. Every rank makes one, and calls it as often as the others, with its own tokens.
 
     Args:
@@ -145,7 +145,7 @@ def _parameter(w: Tensor) -> torch.nn.Parameter:
     return w if isinstance(w, torch.nn.Parameter) else torch.nn.Parameter(w, requires_grad=w.dtype != check.FP8)
 
 
-class _Exchange(torch.autograd.Function):
+class _Exchange(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, rows: Tensor, module: ShardedExperts, sent: list[int], received: list[int]) -> Tensor:
         ctx.reverse = module, received, sent
