@@ -196,7 +196,7 @@ def test_strips_wait_for_the_next_tile_if_it_has_the_steps(whole, bn, strips, la
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize(("m", "splits", "order"), [(1, 1, "nt"), (13, 4, "nn"), (100, 2, "nt")])
+@pytest.mark.parametrize(("m", "splits", "order"), [(1, 1, "nt"), (13, 4, "nn"), (50, 2, "nt")])
 def test_the_skinny_kernel_sums_its_parts_across_a_cluster(whole, m, splits, order, lean_kernels):
     a, b, bias = whole(2, m, 520), whole(136, 520).T if order == "nt" else whole(520, 136), whole(m, 136)
 

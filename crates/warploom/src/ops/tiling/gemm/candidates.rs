@@ -14,7 +14,7 @@ const PIECE_BYTES: i64 = 16384;
 const TILE_REGISTERS: i64 = 208;
 const MOST_LATE: i64 = 5;
 /// The heights of the `skinny` kernel's tiles.
-const SKINNY_ROWS: [i64; 6] = [8, 16, 32, 64, 96, 128];
+const SKINNY_ROWS: [i64; 4] = [8, 16, 32, 64];
 
 /// The warps of a team, the teams, and for each tile its rows, its columns and the strips in which it is finished.
 type Family = (i64, i64, &'static [[i64; 3]]);
@@ -70,8 +70,8 @@ fn add_tile(found: &mut Vec<Config>, tile: Config, p: &Problem, card: &Card) {
     if sums + products > TILE_REGISTERS || (bm < 64 && p.m > 32) {
         return;
     }
-    // A block of columns has one scale, and a contiguous axis is loaded in half lines at least.
-    if p.block_scales && bn % SCALE_BLOCK != 0 && SCALE_BLOCK % bn != 0 {
+    // Sums in two levels go by blocks of columns, and a contiguous axis is loaded in half lines at least.
+    if p.two_accumulators && bn % SCALE_BLOCK != 0 && SCALE_BLOCK % bn != 0 {
         return;
     }
     if (bm % 32 != 0 && bm > 64 && p.a_transposed) || (bn % 32 != 0 && !p.b_transposed) {
