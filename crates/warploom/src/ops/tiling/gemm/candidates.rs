@@ -83,7 +83,7 @@ fn add_tile(found: &mut Vec<Config>, tile: Config, p: &Problem, card: &Card) {
     }
     let step_bytes = match bm {
         ..64 => 256,
-        _ if card.hopper || card.shared_bytes >= ROOMY_BYTES => 128,
+        _ if card.hopper || (card.shared_bytes >= ROOMY_BYTES && p.operand_bytes > 1) => 128,
         _ => 64,
     };
     let bk = if p.block_scales { SCALE_BLOCK } else { step_bytes / p.operand_bytes };
