@@ -122,6 +122,9 @@ if DEVICE == "cuda":
         fp8(pair, **PEERS)
         peer = forward(None, **PEERS)
         replayed(peer)
+        with torch.no_grad():
+            x, *_, weight, expert = layer(DEVICE, tokens=40 if RANK == 0 else 1)
+            peer(x, weight, expert)
     with case("NCCL"):
         alone, _ = dist.new_subgroups(1, backend="nccl")
         for options in ({}, PEERS):
@@ -143,6 +146,7 @@ with case("a rank that dies"):
         fails_in_time(survivor, "one may have died")
 if DEVICE == "cuda" and RANK != 3:
     with case("a peer that dies"):
+        # Rank 0 has every kernel of this call loaded. The others have not, and must not hang while they load them.
         peer._peers.patience = 10**9
         fails_in_time(peer, "CUDA|cuda")
 # With no farewell, as a crash would. The status is zero, or torchrun would end the others before they notice.

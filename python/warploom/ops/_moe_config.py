@@ -41,6 +41,7 @@ FIXED_ROWS = 40
 CONTROL_BYTES = 2048
 
 
+@functools.lru_cache(maxsize=4096)
 def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: bool = False) -> Tiles:
     """The tiles that are fastest if every row draws its group at random."""
     heights = [16, 32, 64, 96, 128, 144]
@@ -62,7 +63,6 @@ def choose_tiles(rows: int, groups: int, scaled: bool, card: Card, overlapped: b
     return Tiles(bt, bn, bk, min(12, (card.shared_bytes - CONTROL_BYTES - results) // step), warps, bt != 128, piece)
 
 
-@functools.lru_cache(maxsize=4096)
 def _expected_tiles(mean: float, height: int) -> float:
     """A group's count of rows is near to normal, and its variance is its mean."""
     counts = NormalDist(mean, math.sqrt(mean))
