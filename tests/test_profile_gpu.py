@@ -56,12 +56,24 @@ def test_a_timeout_must_be_a_time(timeout):
         pass
 
 
+@pytest.mark.hopper
 def test_a_timeout_leaves_a_sound_kernel_alone(device):
     arguments = gemm_arguments(device, 256)
     with wl.check(timeout=5):
         matmul[(2,)](*arguments)
     a, b, c = (tiles.base for tiles in arguments[:3])
     torch.testing.assert_close(c, (a.float() @ b.float().T).bfloat16())
+
+
+def test_a_profile_leaves_out_the_autotuners_trials(device):
+    def bench(trial, quantiles):
+        trial()
+        return [1.0] * len(quantiles)
+
+    tuned = wl.autotune([wl.Config({}, num_warps=warps) for warps in (1, 2)], key=[], do_bench=bench)(double)
+    with wl.profile() as p:
+        tuned[(1,)](torch.ones(1024, device=device))
+    assert len(p.kernels) == 1
 
 
 @pytest.mark.gpu

@@ -18,6 +18,7 @@ from examples.threads import transpose
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
 ROUNDS = 21
+KEPT: list[object] = []
 
 
 def launches() -> dict[str, Callable[[], object]]:
@@ -43,19 +44,21 @@ def launches() -> dict[str, Callable[[], object]]:
     }
 
 
-def seconds(launch: Callable[[], object], probes: bool) -> Callable[[], float]:
-    """Queues a timed launch behind work that keeps the host out of its time. What it returns waits for the result."""
-    torch.cuda._sleep(1_000_000)
-    launch()
-    with wl.profile(probes=probes) as p:
+def seconds(launch: Callable[[], object], probes: bool) -> float:
+    """The kernels' time in a call that follows an untimed one."""
+    with wl.profile(probes=probes):
         launch()
-    return lambda: sum(kernel.time for kernel in p.kernels)
+        with wl.profile(probes=probes) as p:
+            launch()
+    # While a profile lasts, later ones share what ptxas has said of its kernels.
+    KEPT.append(p)
+    return sum(kernel.time for kernel in p.kernels)
 
 
 def row(name: str, launch: Callable[[], object]) -> str:
     turns = [probes for _ in range(ROUNDS) for probes in random.sample([False, True], 2)]
-    pending = [(probes, seconds(launch, probes)) for probes in turns]
-    off, on = (statistics.median(time() for probes, time in pending if probes == wanted) for wanted in (False, True))
+    times = [(probes, seconds(launch, probes)) for probes in turns]
+    off, on = (statistics.median(time for probes, time in times if probes == wanted) for wanted in (False, True))
     return f"| {name} | {1e6 * off:,.0f} | {1e6 * on:,.0f} | {on / off:.3f} |"
 
 

@@ -28,6 +28,13 @@ impl HostMemory {
         Ok(Self { address: start.expose_provenance(), bytes })
     }
 
+    /// Writes the first 8 bytes, at once.
+    pub fn set_first(&mut self, value: u64) {
+        assert!(self.bytes >= 8);
+        // SAFETY: the memory is never freed, and starts on a page.
+        unsafe { ptr::with_exposed_provenance_mut::<u64>(self.address).write_volatile(value) };
+    }
+
     pub fn address(&self) -> u64 {
         self.address as u64
     }

@@ -41,14 +41,6 @@ impl Stream {
         Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
-    /// Whether all that it was given has finished.
-    #[doc(hidden)]
-    pub fn is_idle(self, gpu: &Gpu) -> Result<bool, Error> {
-        let _current = gpu.enter()?;
-        // SAFETY: the stream's maker vouched for it. If work has failed, the next call says so.
-        Ok(unsafe { sys::cuStreamQuery(self.raw()) } == sys::CUresult::CUDA_SUCCESS)
-    }
-
     pub(crate) fn raw(self) -> CUstream {
         self.0 as CUstream
     }

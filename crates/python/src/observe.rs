@@ -19,6 +19,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(begin_bounds, module)?)?;
     module.add_function(wrap_pyfunction!(end_bounds, module)?)?;
     module.add_function(wrap_pyfunction!(probed_ptx, module)?)?;
+    module.add_function(wrap_pyfunction!(unprofiled, module)?)?;
     module.add_class::<Profile>()?;
     module.add_class::<Costs>()?;
     module.add_class::<KernelProfile>()?;
@@ -47,6 +48,11 @@ fn begin_bounds(seconds: f64) -> PyResult<()> {
 #[pyfunction]
 fn end_bounds(py: Python<'_>) -> Outcome<()> {
     Ok(py.detach(binding::end_bounds)?)
+}
+
+#[pyfunction]
+fn unprofiled<'py>(work: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    binding::unprofiled(|| work.call0())
 }
 
 /// What a GPU runs in place of the kernel, in a profile or with a timeout.

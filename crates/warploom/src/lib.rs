@@ -130,7 +130,7 @@ pub mod binding {
     pub use crate::launch::{Launch, launch};
     pub use crate::ops::tiling;
     pub use crate::probe::{begin_bounds, end_bounds, probed_ptx};
-    pub use crate::profile::Recorder;
+    pub use crate::profile::{Recorder, unprofiled};
     pub use crate::simulator::skip_announcement;
     pub use crate::toolkit::{assemble, find as find_tool, set_package_roots};
     pub use crate::variants::Variants;

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
-from warploom import testing
+from warploom import _native, testing
 from warploom.runtime import _tuning
 from warploom.runtime.config import Config
 from warploom.runtime.jit import KernelInterface, MockTensor
@@ -137,7 +137,7 @@ class Autotuner(KernelInterface[Any]):
                 return best
             if timings is None:
                 with _tuning.on_device(gpu):
-                    timings = self._time_all(candidates, args, kwargs)
+                    timings = _native.unprofiled(lambda: self._time_all(candidates, args, kwargs))
                 record.save(timings)
             self.configs_timings = timings
             best = min(timings, key=timings.__getitem__)

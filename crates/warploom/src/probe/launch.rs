@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use warploom_cuda::{Event, Gpu, Memory};
 
+use super::gate::Gate;
 use super::trace::Layout;
-use super::{Legend, Probes, hang, pause};
+use super::{Legend, Probes, hang};
 use crate::gpu::{self, Loaded};
 use crate::launch::Job;
 use crate::profile::{self, Measured};
@@ -56,20 +57,19 @@ pub(crate) unsafe fn run(plain: &Loaded, job: &Job<'_, '_>, params: &[&[u8]]) ->
     }
     let extra: Vec<[u8; 8]> = extra.into_iter().map(u64::to_le_bytes).collect();
     let params: Vec<&[u8]> = params.iter().copied().chain(extra.iter().map(|bytes| &bytes[..])).collect();
-    if timed {
-        pause::pause_if_idle(gpu, stream)?;
-    }
     trace.iter().try_for_each(|(_, layout, memory)| memory.clear(layout.events, stream))?;
+    let gate = timed.then(|| Gate::close(gpu, stream)).transpose()?;
     let start = timed.then(|| Event::record(gpu, stream)).transpose()?;
     // SAFETY: the caller's promise, and the probes stay within the memory that they have been given.
     unsafe { copy.map_or(plain, |copy| &copy.loaded).start(job, &params)? };
     let Some(start) = start else { return Ok(()) };
 
     let end = Event::record(gpu, stream)?;
+    drop(gate);
     profile::record_on_gpu(job, plain, move || {
         let time = end.since(&start)?;
         let Some((legend, layout, memory)) = trace else { return Ok(Measured { time, probed: None, unprobed }) };
-        let reading = layout.decode(&legend, |offset, bytes| Ok(memory.read_part(offset, bytes)?))?;
+        let reading = layout.decode(&legend, memory.address(), |offset, bytes| Ok(memory.read_part(offset, bytes)?))?;
         spare().push(memory);
         Ok(Measured { time, probed: Some((reading.timeline, reading.flops, reading.bytes)), unprobed })
     })

@@ -3,9 +3,9 @@
 //! The probed kernel is a copy, made when first wanted, so that a kernel which nobody watches is not changed at all.
 //! Probes write only to memory of their own, which they are given in parameters after the kernel's.
 
+mod gate;
 mod hang;
 mod launch;
-mod pause;
 #[cfg(test)]
 mod tests;
 mod trace;

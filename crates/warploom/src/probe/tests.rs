@@ -1,5 +1,6 @@
 //! The probes are PTX like any other, so the simulator can run them. Its clocks advance with its rounds.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -96,9 +97,15 @@ impl Probed {
 fn trace(name: &str, constants: &[i32], blocks: u32) -> (Probed, super::trace::Reading) {
     let probed = Probed::new(name, constants, blocks, Probes { trace: true, bound: false });
     let layout = Layout::new(&probed.legend, probed.launch.grid, probed.launch.block[0]);
-    let (outcome, memory) = probed.run(layout.bytes, |address| layout.params(address));
+    let start = Cell::new(0);
+    let (outcome, memory) = probed.run(layout.bytes, |address| {
+        start.set(address);
+        layout.params(address)
+    });
     outcome.unwrap();
-    let reading = layout.decode(&probed.legend, |offset, bytes| Ok(memory[offset..offset + bytes].to_vec())).unwrap();
+    let reading = layout
+        .decode(&probed.legend, start.get(), |offset, bytes| Ok(memory[offset..offset + bytes].to_vec()))
+        .unwrap();
     (probed, reading)
 }
 

@@ -1,9 +1,9 @@
 //! The probes of a profile, the memory that they write, and what that says.
 //!
 //! In a few blocks, one thread of each role has a *track*, and appends to it the clock before and after each wait. Its
-//! cursor is an offset into all the tracks' events. That is a multiple of [`TRACK_BYTES`] in a thread with no track, and
-//! becomes one when the track is full, so a single test decides whether to write. In some more blocks, each thread
-//! leaves its counts of work when it ends.
+//! cursor is the next event's address. Tracks are aligned to their size, so that is a multiple of [`TRACK_BYTES`] just
+//! when there is no track or it is full, and a single test decides whether to write: every warp pays for each
+//! instruction of a probe. In some more blocks, each thread leaves its counts of work when it ends.
 
 use warploom_ptx::{Control, Entry, Instr, RegClass, Statement};
 
@@ -28,8 +28,9 @@ const PARAMS: [&str; 5] = ["probe_headers", "probe_counts", "probe_events", "pro
 
 pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend, waits: &[Wait], to: &mut Insertions) {
     add_params(entry, &PARAMS);
-    let [cursor, before, flops, bytes] = [(); 4].map(|()| entry.new_reg(RegClass::B32));
-    let (shift, tracks) = (TRACK_BYTES.ilog2(), legend.recorders.len());
+    let (cursor, [before, flops, bytes]) =
+        (entry.new_reg(RegClass::B64), [(); 3].map(|()| entry.new_reg(RegClass::B32)));
+    let tracks = legend.recorders.len();
     let choose = |(track, warp)| format!("setp.eq.u32 %is, %thread, {}; @%is mov.u32 %track, {track};\n", 32 * warp);
     let stamp = |offset: usize| {
         format!(
@@ -39,16 +40,21 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
             st.global.v2.b64 [%header+{offset}], {{%time, %cycles}};"
         )
     };
-    let start = format!(
-        "mov.b32 {cursor}, 0; mov.b32 {flops}, 0; mov.b32 {bytes}, 0;
-        {sample}
+    let find_track = format!(
+        "{sample}
         .reg .b32 %track; mov.u32 %track, {tracks};
         {choices}setp.eq.u32 %is, %track, {tracks}; @%is bra skip;
-        mad.lo.u32 %track, %sample, {tracks}, %track; mad.lo.u32 {cursor}, %track, {TRACK_BYTES}, {EVENT_BYTES};
-        {stamp}
-        skip:",
+        mad.lo.u32 %track, %sample, {tracks}, %track;",
         sample = skip_unless_sampled("probe_traced"),
         choices = legend.recorders.iter().enumerate().map(choose).collect::<String>(),
+    );
+    let start = format!(
+        "mov.b64 {cursor}, 0; mov.b32 {flops}, 0; mov.b32 {bytes}, 0;
+        {find_track}
+        .reg .b64 %event; ld.param.b64 %event, [probe_events]; mad.wide.u32 %event, %track, {TRACK_BYTES}, %event;
+        add.u64 {cursor}, %event, {EVENT_BYTES};
+        {stamp}
+        skip:",
         stamp = stamp(0),
     );
     to.before(0, start);
@@ -57,12 +63,11 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
         to.before(statements.start, format!("mov.u32 {before}, %clock;"));
         gather_exits(entry, statements.clone(), to);
         let record = format!(
-            ".reg .b32 %after, %used, %site; .reg .b64 %event, %offset; .reg .pred %room;
+            ".reg .b32 %after, %used, %site, %unset; .reg .pred %room;
             mov.u32 %after, %clock; mov.u32 %site, {site};
-            and.b32 %used, {cursor}, {mask}; setp.ne.u32 %room, %used, 0;
-            ld.param.b64 %event, [probe_events]; cvt.u64.u32 %offset, {cursor}; add.u64 %event, %event, %offset;
-            @%room st.global.v4.b32 [%event], {{{before}, %after, %site, %site}};
-            @%room add.u32 {cursor}, {cursor}, {EVENT_BYTES};",
+            cvt.u32.u64 %used, {cursor}; and.b32 %used, %used, {mask}; setp.ne.u32 %room, %used, 0;
+            @%room st.global.v4.b32 [{cursor}], {{{before}, %after, %site, %unset}};
+            @%room add.u64 {cursor}, {cursor}, {EVENT_BYTES};",
             mask = TRACK_BYTES - 1,
         );
         to.before(statements.end, record);
@@ -77,11 +82,9 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
     }
     to.0[length].push(Statement::Label(end));
     let close_track = format!(
-        ".reg .pred %is; .reg .b32 %track;
-        setp.eq.u32 %is, {cursor}, 0; @%is bra skip;
-        sub.u32 %track, {cursor}, 1; shr.u32 %track, %track, {shift};
+        "{find_track}
         {stamp}
-        st.global.b32 [%header+32], {cursor};
+        st.global.b64 [%header+32], {cursor};
         skip:",
         stamp = stamp(16),
     );
@@ -176,18 +179,23 @@ impl Layout {
         let tracks = traced.count * legend.recorders.len();
         let counts = tracks * HEADER_BYTES;
         let events = (counts + 8 * counted.count * threads as usize).next_multiple_of(EVENT_BYTES);
-        let bytes = events + if legend.sites.is_empty() { 0 } else { tracks * TRACK_BYTES };
+        let bytes = events + if legend.sites.is_empty() { 0 } else { (tracks + 1) * TRACK_BYTES };
         Self { blocks, traced, counted, counts, events, bytes }
     }
 
     pub fn params(&self, address: u64) -> [u64; PARAMS.len()] {
-        [address, address + self.counts as u64, address + self.events as u64, self.traced.step, self.counted.step]
+        [address, address + self.counts as u64, self.first_track(address), self.traced.step, self.counted.step]
+    }
+
+    fn first_track(&self, address: u64) -> u64 {
+        (address + self.events as u64).next_multiple_of(TRACK_BYTES as u64)
     }
 
     /// `read` gives as many bytes as its second argument says, from the offset in its first.
     pub fn decode(
         &self,
         legend: &Legend,
+        address: u64,
         read: impl Fn(usize, usize) -> Result<Vec<u8>, Error>,
     ) -> Result<Reading, Error> {
         let front = read(0, self.events)?;
@@ -213,8 +221,9 @@ impl Layout {
                 in_block.map(|(_, header)| *header).min_by_key(|header| header[1]).unwrap_or_default();
             let time_of = |at: u64| time - origin + (at.saturating_sub(cycles) as f64 * nanoseconds_per_cycle) as u64;
 
-            let used = (cursor as usize).saturating_sub(index * TRACK_BYTES).clamp(EVENT_BYTES, TRACK_BYTES);
-            let events = read(self.events + index * TRACK_BYTES + EVENT_BYTES, used - EVENT_BYTES)?;
+            let used = ((cursor as usize - 1) % TRACK_BYTES + 1).max(EVENT_BYTES);
+            let offset = (self.first_track(address) - address) as usize + index * TRACK_BYTES;
+            let events = if used > EVENT_BYTES { read(offset + EVENT_BYTES, used - EVENT_BYTES)? } else { Vec::new() };
             let (mut now, mut waits, mut seen) = (first, Vec::new(), vec![false; legend.sites.len()]);
             for event in events.as_chunks().0.chunks(4) {
                 let [before, after, site] = [0, 1, 2].map(|word| u32::from_le_bytes(event[word]));

@@ -24,8 +24,8 @@ use warploom_sim::Counters;
 pub(crate) use self::card::Unit;
 pub(crate) use self::data::{Cause, Site, Timeline, Track};
 use self::data::{Details, Program};
-pub use self::record::Recorder;
 pub(crate) use self::record::{Measured, is_profiling, record_on_gpu, record_simulated, wants_probes};
+pub use self::record::{Recorder, unprofiled};
 
 /// What some launches cost. It displays as a report on each.
 #[derive(Clone, Debug, Default)]

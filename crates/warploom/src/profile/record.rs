@@ -72,6 +72,18 @@ impl From<Profile> for Recorder {
     }
 }
 
+/// Runs launches that no open profile sees, or changes by its probes.
+pub fn unprofiled<T>(launches: impl FnOnce() -> T) -> T {
+    struct Suspended(Vec<(Recorder, bool)>);
+    impl Drop for Suspended {
+        fn drop(&mut self) {
+            RECORDERS.with_borrow_mut(|open| open.append(&mut self.0));
+        }
+    }
+    let _suspended = Suspended(RECORDERS.take());
+    launches()
+}
+
 #[inline]
 pub(crate) fn is_profiling() -> bool {
     RECORDERS.with_borrow(|open| !open.is_empty())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use warploom_ir::thread::{Space, Thread};
 use warploom_ir::{Block, Machine, Op, Span, Value};
 use warploom_layout::Exchange;
@@ -21,7 +21,7 @@ pub fn report(unit: &Unit) -> (Vec<(Remark, u32)>, Vec<Remark>) {
         unit,
         purposes: purposes(unit),
         buffers: Vec::new(),
-        placed: FxHashSet::default(),
+        placed: BTreeSet::new(),
         remarks: BTreeSet::new(),
     };
     for (pipe, plan) in unit.f.pipes.iter().zip(&unit.pipes).filter(|(_, plan)| plan.producer.is_some()) {
@@ -42,7 +42,7 @@ struct Report<'a> {
     unit: &'a Unit,
     purposes: FxHashMap<Value, &'static str>,
     buffers: Vec<(Remark, u32)>,
-    placed: FxHashSet<(Span, u32)>,
+    placed: BTreeSet<(Remark, u32)>,
     remarks: BTreeSet<Remark>,
 }
 
@@ -54,7 +54,8 @@ impl Report<'_> {
                 Op::Machine(Machine::Alloc) => {
                     let (buffer, purpose) = (inst.results[0], self.purposes.get(&inst.results[0]).copied());
                     // Buffers of one line that take turns in one place count once.
-                    let is_new = |range: &&Range<u32>| self.placed.insert((inst.span, range.start));
+                    let line = self.at(inst.span, purpose.unwrap_or_default().into());
+                    let is_new = |range: &&Range<u32>| self.placed.insert((line.clone(), range.start));
                     let bytes = unit.buffers.get(&buffer).filter(is_new).map_or(0, |range| range.len() as u32);
                     self.buffer(inst.span, purpose.unwrap_or("an exchange between threads").into(), copies * bytes);
                     if purpose == Some(CONVERSION) {
