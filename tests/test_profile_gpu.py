@@ -93,7 +93,7 @@ def test_the_gemm_has_a_time_a_roofline_and_a_track_for_each_role(tmp_path):
     assert waits >= {("load", "to push to pipe `operands`"), ("math", "to pop from pipe `operands`")}
     p.save(tmp_path / "gemm.trace")
     events = json.loads((tmp_path / "gemm.trace").read_text(encoding="utf-8"))["traceEvents"]
-    assert {"works", "waits for the tensor cores"} <= {event["name"] for event in events}
+    assert {"works", "waits to push to pipe `operands`"} <= {event["name"] for event in events}
 
 
 @pytest.mark.gpu

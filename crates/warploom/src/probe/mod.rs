@@ -110,6 +110,13 @@ fn linear_index(name: &str, id: &str) -> String {
 }
 
 impl Legend {
+    /// Whether any two roles share a warp.
+    fn has_branches(&self) -> bool {
+        let sharing =
+            |role: &RoleInfo| self.roles.iter().filter(|other| other.warps.contains(&role.warps.start)).count();
+        self.roles.iter().any(|role| sharing(role) > 1)
+    }
+
     /// The roles in which a warp can be at a site. Roles in different branches share warps, and differ in their lines,
     /// except for those of the functions that several call.
     fn roles_at(&self, warp: u32, site: &Site) -> Vec<&RoleInfo> {

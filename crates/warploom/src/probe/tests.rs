@@ -17,7 +17,7 @@ import warploom.language as tl
 
 @wl.jit
 def relay(x, PUSHES: tl.constexpr, POPS: tl.constexpr):
-    i, rows = tl.program_id(0) * 128 + tl.arange(0, 128), wl.pipe(stages=2)
+    i, rows = tl.program_id(0) * 128 + tl.arange(0, 128), wl.pipe(stages=1)
     with wl.role('load', warps=1):
         for _ in range(PUSHES):
             rows.push(tl.load(x + i, mask=i % 128 < 96, other=0.0))
@@ -55,6 +55,17 @@ def tickets(x):
     while ticket < 100:
         tl.store(x + 1 + ticket, 2.0)
         ticket = tl.atomic_add(counter, 1)
+
+@wl.jit
+def slow(x):
+    totals = wl.pipe(stages=1)
+    with wl.role('count', warps=1):
+        total = tl.load(x)
+        while total < 5000:
+            total += 1
+        totals.push(total)
+    with wl.role('store', warps=1):
+        tl.store(x + 1, totals.pop())
 ";
 
 struct Probed {
@@ -122,10 +133,20 @@ fn a_trace_has_each_role_of_a_few_blocks_and_the_work_of_all() {
         for track in tracks {
             let times = track.waits.iter().flat_map(|&(start, end, _)| [start, end]);
             assert!([track.start].into_iter().chain(times).chain([track.end]).is_sorted() && track.full_at.is_none());
-            let (cause, line) = if track.role == "load" { (Cause::Push, 10) } else { (Cause::Pop, 14) };
-            assert!(track.waits.iter().any(|&(.., site)| (sites[site].cause, sites[site].line) == (cause, line)));
+            let pushes =
+                track.waits.iter().any(|&(.., site)| (sites[site].cause, sites[site].line) == (Cause::Push, 10));
+            assert_eq!(pushes, track.role == "load");
         }
     }
+}
+
+#[test]
+fn a_slow_producer_works_while_its_consumer_waits() {
+    let timeline = trace("slow", &[], 1).1.timeline;
+    let shares = timeline.shares();
+    let of = |role: &str| shares.iter().find(|shares| shares.role == role).unwrap();
+    assert!(of("count").working > 0.9 && of("store").working < 0.1);
+    assert_eq!(of("store").waiting[0].0.what, "to pop from pipe `totals`");
 }
 
 #[test]

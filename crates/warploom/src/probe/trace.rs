@@ -7,7 +7,7 @@
 
 use warploom_ptx::{Control, Entry, Instr, RegClass, Statement};
 
-use super::waits::target_of;
+use super::waits::{quick_test, target_of};
 use super::{Insertions, Legend, Wait, add_params, linear_index, work};
 use crate::profile::{Timeline, Track};
 use crate::{CompiledKernel, Error};
@@ -60,6 +60,14 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
     to.before(0, start);
 
     for Wait { statements, site } in waits {
+        // A wait that passes at once goes round its probe, unless every visit is needed to tell which role this is.
+        let passed = entry.new_label();
+        if let Some((instr, d)) = quick_test(&entry.body[statements.clone()]).filter(|_| !legend.has_branches()) {
+            let skip = Control::Bra { target: passed, uniform: is_uniform(&entry.body[statements.end - 1]) }.into();
+            let test =
+                [Statement::Instr { guard: None, instr }, Statement::Instr { guard: Some(d.into()), instr: skip }];
+            to.0[statements.start].extend(test);
+        }
         to.before(statements.start, format!("mov.u32 {before}, %clock;"));
         gather_exits(entry, statements.clone(), to);
         let record = format!(
@@ -71,6 +79,7 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
             mask = TRACK_BYTES - 1,
         );
         to.before(statements.end, record);
+        to.0[statements.end].push(Statement::Label(passed));
     }
     work::insert(kernel, entry, [flops, bytes], to);
 
@@ -100,6 +109,10 @@ pub(super) fn insert(kernel: &CompiledKernel, entry: &mut Entry, legend: &Legend
     );
     to.before(length, close_track);
     to.before(length, leave_counts);
+}
+
+fn is_uniform(branch: &Statement) -> bool {
+    matches!(branch, Statement::Instr { instr: Instr::Control(Control::Bra { uniform: true, .. }), .. })
 }
 
 /// Sends the branches that leave a loop for what follows it through whatever is inserted there next.
@@ -249,6 +262,9 @@ fn role_name(legend: &Legend, warp: u32, seen: &[bool]) -> Option<String> {
     let candidates: Vec<_> = visited.map(|(site, _)| legend.roles_at(warp, site)).collect();
     let fewest = candidates.iter().map(Vec::len).filter(|&count| count > 0).min();
     let mut roles: Vec<_> = candidates.into_iter().filter(|roles| Some(roles.len()) == fewest).flatten().collect();
+    if roles.is_empty() && legend.has_branches() {
+        return (warp == 0).then(|| "program".into());
+    }
     if roles.is_empty() {
         roles.extend(legend.roles.iter().find(|role| role.warps.start == warp));
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use warploom_compiler::BarrierPurpose;
 use warploom_ptx::{
-    Barrier, Control, Instr, Label, Matrix, Mbarrier, MbarrierOp, Memory, Module, Reg, Sem, Space, Statement, Tma,
+    Barrier, Control, Instr, Label, Matrix, Mbarrier, MbarrierOp, Memory, Module, Pred, Reg, Sem, Space, Statement, Tma,
 };
 
 use crate::profile::{Cause, Site};
@@ -65,7 +65,8 @@ fn blocking(instr: &Instr) -> Option<(Cause, String)> {
             (Cause::Barrier, "for other warps at a barrier")
         }
         Instr::Barrier(Barrier::ClusterWait { .. }) => (Cause::Barrier, "for the rest of its cluster"),
-        Instr::Matrix(Matrix::WgmmaWait { .. }) => (Cause::Dot, "for the tensor cores"),
+        // With a later product in flight the tensor cores stay busy, and it is the issue of that one which stalls.
+        Instr::Matrix(Matrix::WgmmaWait { pending: 0 }) => (Cause::Dot, "for the tensor cores"),
         Instr::Memory(Memory::CpAsyncWait { .. } | Memory::CpAsyncWaitAll) => (Cause::Memory, "for its loads"),
         Instr::Tma(Tma::Wait { .. }) => (Cause::Memory, "for a descriptor's store"),
         Instr::Control(Control::GriddepWait) => (Cause::Flag, "for the kernel before it"),
@@ -152,6 +153,21 @@ fn only_polls(body: &[Statement], range: Range<usize>, labels: &FxHashMap<Label,
             return false;
         }
     }
+}
+
+/// For a loop that only sleeps on an mbarrier, a test that asks the same without sleeping, and its result.
+pub(super) fn quick_test(statements: &[Statement]) -> Option<(Instr, Reg)> {
+    let mut instrs = statements.iter().filter(|statement| matches!(statement, Statement::Instr { .. }));
+    let (
+        Some(Statement::Instr { guard: None, instr: Instr::Mbarrier(test) }),
+        Some(Statement::Instr { guard: Some(again), .. }),
+        None,
+    ) = (instrs.next(), instrs.next(), instrs.next())
+    else {
+        return None;
+    };
+    let MbarrierOp::TryWaitParity { d, parity, .. } = test.op else { return None };
+    (*again == !Pred::from(d)).then(|| (Mbarrier { op: MbarrierOp::TestWaitParity { d, parity }, ..*test }.into(), d))
 }
 
 fn test_of(instr: &Instr) -> Option<&Mbarrier> {

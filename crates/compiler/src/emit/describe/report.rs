@@ -90,8 +90,8 @@ impl Report<'_> {
     fn left_alone(&mut self, span: Span) {
         let has_roles = self.unit.f.body.any(&|inst| matches!(inst.op, Op::Roles(_)));
         let why = match self.unit.achieved {
-            None if has_roles => "it has roles of its own",
-            _ if self.unit.f.thread_level => "it is thread-level code",
+            None if has_roles => "the kernel has roles of its own",
+            _ if self.unit.f.thread_level => "the kernel is thread-level code",
             _ => {
                 let why = "it has no load of its own that feeds a dot or uses a descriptor";
                 return self.remark(span, format!("the loop is left as written: {why}"));
@@ -100,7 +100,7 @@ impl Report<'_> {
         self.remarks.insert(Remark {
             path: String::new(),
             line: 0,
-            text: format!("its loops are left as written: {why}"),
+            text: format!("the loops are left as written: {why}"),
         });
     }
 
