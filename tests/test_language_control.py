@@ -5,12 +5,11 @@ import enum
 import gc
 import math
 import weakref
-from pathlib import Path
 
 import numpy
 import pytest
 import torch
-from snippets import body, check, define, floats, row
+from snippets import body, check, define, row
 
 import warploom as wl
 import warploom.language as tl
@@ -220,11 +219,3 @@ def test_a_compiled_kernel_does_not_keep_its_module_alive():
     del kernel
     gc.collect()
     assert watcher() is None
-
-
-def test_the_example_in_the_reference_runs(device):
-    page = (Path(__file__).parents[1] / "docs/language.md").read_text(encoding="utf-8")
-    example = page.split("```python\n")[1].split("```")[0]
-    x, y = floats(3, 100).to(device), torch.zeros(3, 100, device=device)
-    define(example + "kernel = softmax\n")[(3,)](x, y, 100, 128)
-    torch.testing.assert_close(y, x.softmax(1))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-PAGES = ["README.md", "docs/host-api.md", "docs/roles.md", "docs/threads.md", "docs/ops-matmul.md", "docs/ops-moe.md"]
+TOPICS = ["language", "host-api", "roles", "threads", "ops-matmul", "ops-moe", "ops-rows", "torch-compile"]
+PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
 @pytest.mark.parametrize("page", [*PAGES, pytest.param("docs/blackwell.md", marks=pytest.mark.tma)])

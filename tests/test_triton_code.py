@@ -76,6 +76,11 @@ def test_a_module_runs_too(run_python, library, tmp_path):
 
 
 def test_types_by_their_names_in_a_signature():
+    @wl.jit
+    def kernel(x):
+        tl.static_assert(tl.str_to_ty("*fp16") == x.dtype and tl.str_to_ty("u16") == tl.uint16)
+
+    kernel.warmup(torch.float16, grid=(1,))
     assert [*map(tl.str_to_ty, ["i1", "u16", "bf16", "*ki64"])] == [
         tl.int1,
         tl.uint16,

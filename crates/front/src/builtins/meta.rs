@@ -6,6 +6,7 @@ use warploom_ir::{DType, Elem, Hint, Op, Tile};
 
 use super::{Native, arithmetic, native, unpack};
 use crate::Constant;
+use crate::Declared;
 use crate::constant::DTYPES;
 use crate::error::{Cause, Fallible};
 use crate::eval::{Arg, Builder, Val};
@@ -42,6 +43,12 @@ pub static LANGUAGE: &[Native] = &[
     native("dtype", "name", |b, args| {
         let named = Constant::dtype_named(&b.text(&args[0])?);
         named.map(Val::Const).ok_or_else(|| b.expected(&args[0], "the name of a dtype"))
+    }),
+    native("str_to_ty", "name _value?", |b, args| {
+        match Declared::parse(&b.text(&args[0])?.replace("*k", "*"), false) {
+            Ok(Declared::Value { elem, .. }) => Ok(Val::of(elem)),
+            _ => Err(b.expected(&args[0], "a type as a signature spells it")),
+        }
     }),
     native("get_int_dtype", "bitwidth signed", |b, args| {
         let (bits, signed) = (b.count(&args[0])?, b.flag(&args[1])?);
