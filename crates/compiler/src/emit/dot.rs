@@ -3,6 +3,7 @@
 //! All three walk the same way. One instruction covers some places of the result and of K; every combination of the
 //! other register places, and of K's, is one more instruction.
 
+use rustc_hash::FxHashMap;
 use warploom_ir::{DType, Op, Precision, Type, Value};
 use warploom_layout::{DigitSet, LANE_DIGITS, MatrixDescriptor, Operand, Product, RegisterLayout, Term, members};
 use warploom_ptx::{self as ptx, Matrix, Mma, Reg, RegClass, Ty, Wgmma, WgmmaA};
@@ -86,17 +87,19 @@ impl Emitter<'_> {
 
     /// The places of one instruction's share, if the value is an operand of `mma.sync`.
     pub(super) fn fragment_places(&self, value: Value) -> Vec<DigitSet> {
-        let mut places = Vec::new();
-        self.f.body.walk(&mut |inst| {
-            if let Op::Dot { a, b, precision, .. } = inst.op
-                && (value == a || value == b)
-                && product_of(self.unit, a, inst.results[0], precision, 1) == Product::Warp
-            {
-                let operand = if value == a { Operand::A } else { Operand::B };
-                places = Product::fragment(operand, &self.unit.space(value), self.unit.elem_bytes(value));
-            }
+        let operands = self.warp_operands.get_or_init(|| {
+            let mut operands = FxHashMap::default();
+            self.f.body.walk(&mut |inst| {
+                if let Op::Dot { a, b, precision, .. } = inst.op
+                    && product_of(self.unit, a, inst.results[0], precision, 1) == Product::Warp
+                {
+                    operands.extend([(b, Operand::B), (a, Operand::A)]);
+                }
+            });
+            operands
         });
-        places
+        let places = |&operand| Product::fragment(operand, &self.unit.space(value), self.unit.elem_bytes(value));
+        operands.get(&value).map(places).unwrap_or_default()
     }
 
     /// As [`Emitter::fragments`], for an operand in shared memory: its descriptors, and whether it is transposed.

@@ -31,11 +31,12 @@ mod tiles;
 mod tma;
 mod val;
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use warploom_ir::{Block, DType, Function, Inst, Machine, Op, Rounding, Span, Special, Value, Verified};
-use warploom_layout::RegisterLayout;
+use warploom_layout::{Operand, RegisterLayout};
 use warploom_ptx::{
     self as ptx, Address, Control, Entry, Loc, Memory, Module, ParamKind, RegClass, Space, Symbol, Ty, Variable,
 };
@@ -83,6 +84,7 @@ pub fn emit(function: Verified, unit: &Unit) -> Result<Kernel> {
         exchanges: Vec::new(),
         elements: Default::default(),
         factors: FxHashMap::default(),
+        warp_operands: OnceCell::new(),
         params: Vec::new(),
         maps: Vec::new(),
         programs: None,
@@ -135,6 +137,8 @@ struct Emitter<'a> {
     elements: index::Elements,
     /// The operands of each tile of float products that a sum may absorb.
     factors: FxHashMap<Value, [Rc<[Val]>; 2]>,
+    /// The tiles that `mma.sync` multiplies, and as which operand.
+    warp_operands: OnceCell<FxHashMap<Value, Operand>>,
     params: Vec<KernelParam>,
     /// The generic address of each tensor map.
     maps: Vec<Symbol>,

@@ -2,6 +2,7 @@
 //!
 //! The change of shape moves from the loaded tile to its pointers and its mask, where it costs nothing.
 
+use rustc_hash::FxHashSet;
 use warploom_ir::{Block, Inst, Op, Tile, Value};
 
 use crate::analysis::{shape_relation, use_counts};
@@ -15,11 +16,13 @@ pub fn run(unit: &mut Unit, body: &mut Block) {
 }
 
 fn visit(unit: &mut Unit, uses: &[u32], block: &mut Block) {
-    let mut pushed = Vec::new();
+    let (mut pushed, mut shaped) = (Vec::new(), FxHashSet::default());
     for inst in &mut block.insts {
         inst.blocks.iter_mut().for_each(|nested| visit(unit, uses, nested));
-        if let Op::Push { values, .. } = &inst.op {
-            pushed.extend(values.iter().copied());
+        match &inst.op {
+            Op::Reshape { .. } | Op::Permute { .. } => _ = shaped.insert(inst.results[0]),
+            Op::Push { values, .. } => pushed.extend(values.iter().copied().filter(|value| shaped.contains(value))),
+            _ => {}
         }
     }
     pushed.into_iter().for_each(|value| _ = as_load(unit, uses, &mut block.insts, value));
