@@ -59,3 +59,22 @@ def test_all_warps_share_a_long_scan_and_keep_its_order(device, reverse, length,
     kernel = recurrence[(1,)](factors.to(device), terms.to(device), out, length, reverse, num_warps=warps)
     assert (out.cpu().long() % 2**32).tolist() == want
     assert kernel.asm["ptx"].count("\n") < 100 * length // (32 * warps) + 500
+
+
+@wl.jit
+def sum_and_peak(a, b, c, d):
+    return a + c, tl.maximum(d, b)
+
+
+@wl.jit
+def two_at_once(x, out):
+    values = tl.load(x + tl.arange(0, 1024))
+    total, peak = tl.reduce((values, -values), 0, sum_and_peak)
+    tl.store(out, total + 2**16 * peak)
+
+
+def test_two_reductions_at_once_share_their_barrier(device):
+    x, out = torch.arange(-500.0, 524.0, device=device), torch.empty(1, device=device)
+    ptx = two_at_once[(1,)](x, out).asm["ptx"]
+    assert out.item() == 11776 + 2**16 * 500
+    assert ptx.count("bar.sync") == 1 and "selp" not in ptx

@@ -165,7 +165,7 @@ impl<'a> Emitter<'a> {
         own: &Item,
         other: &Item,
     ) -> Result<Item> {
-        if commutative(combiner).is_some() {
+        if (0..inputs.len()).all(|index| commutative_at(combiner, index).is_some()) {
             return self.combined(combiner, own, other);
         }
         let (left, right) = (self.chosen(inputs, later, other, own), self.chosen(inputs, later, own, other));
@@ -204,9 +204,15 @@ fn redux_form(op: BinaryOp, dtype: DType) -> Option<(AtomicOp, Ty)> {
 
 /// The block's operation, if it is just one commutative operation on its two arguments.
 fn commutative(combiner: &Block) -> Option<BinaryOp> {
+    commutative_at(combiner, 0).filter(|_| combiner.insts.len() == 1 && combiner.yields.len() == 1)
+}
+
+/// The operation that gives one of the block's results, if it commutes and takes just that result's two arguments.
+fn commutative_at(combiner: &Block, index: usize) -> Option<BinaryOp> {
     use BinaryOp::*;
-    let [Inst { op: Op::Binary { op, a, b }, results, .. }] = &combiner.insts[..] else { return None };
+    let inst = combiner.insts.iter().find(|inst| inst.results.contains(&combiner.yields[index]))?;
+    let Op::Binary { op, a, b } = inst.op else { return None };
     let commutes = matches!(op, Add | AddExact | Mul | MulExact | Min | Max | MinNan | MaxNan | And | Or | Xor);
-    let whole = (combiner.args == [*a, *b] || combiner.args == [*b, *a]) && combiner.yields[..] == results[..];
-    (commutes && whole).then_some(*op)
+    let own = [combiner.args[index], combiner.args[combiner.yields.len() + index]];
+    (commutes && (own == [a, b] || own == [b, a])).then_some(op)
 }

@@ -18,9 +18,13 @@ impl Lowering<'_> {
         let first = self.in_registers(first);
         let mut layout = self.unit.layouts[&first].clone();
         let natural = shape_relation(&self.unit.f, &inst.op, inst.results[0]).map(|relation| layout.through(&relation));
-        let mut partials = inputs;
+        let (mut partials, mut crossing) = (inputs, false);
         loop {
+            let start = self.out().len();
             let inputs: Vec<Value> = partials.iter().map(|&input| self.materialize(input, &layout)).collect();
+            if crossing {
+                stores_first(&mut self.out()[start..]);
+            }
             let places = layout.space().axis(axis);
             let reduced = Rc::new(layout.through(&layout.space().without(places & !layout.warp_places())));
             let shape = reduced.space().shape();
@@ -33,7 +37,7 @@ impl Lowering<'_> {
             if shape[axis] == 1 {
                 break;
             }
-            layout = Rc::new(within_warps(&reduced, reduced.space().axis(axis)));
+            (layout, crossing) = (Rc::new(within_warps(&reduced, reduced.space().axis(axis))), true);
         }
         for (&x, &result) in partials.iter().zip(&inst.results) {
             if self.unit.layouts.contains_key(&result) {
@@ -42,6 +46,16 @@ impl Lowering<'_> {
             self.out().push(Inst::new(Op::Reshape { x }, &[result], inst.span));
         }
         *inst = self.out().pop().expect("a reduction has a result");
+    }
+}
+
+/// Reorders the conversions of several tiles so that one barrier serves them all, unless any takes several rounds.
+fn stores_first(insts: &mut [Inst]) {
+    if insts.iter().all(|inst| !matches!(inst.op, Op::Machine(Machine::Piece { digits: 1.., .. }))) {
+        let writes = |inst: &Inst| {
+            matches!(inst.op, Op::Machine(Machine::Alloc | Machine::Piece { .. } | Machine::SharedStore { .. }))
+        };
+        insts.sort_by_key(|inst| !writes(inst));
     }
 }
 
