@@ -172,9 +172,9 @@ def test_memory_is_linear_in_the_length(device, monkeypatch):
         with Meter() as meter:
             out, lse = _attention.forward(x, x, x, True, None, None, None, None)
             _attention.backward(out, x, x, x, out, lse, None, None, True, None, None)
-        return meter.allocated / x.nbytes
+        return (meter.allocated - 4) / x.nbytes
 
-    # The output and three gradients, fp32 sums for one of them, and three numbers for each query.
+    # The output and three gradients, fp32 sums for one of them, three numbers for each query, and one counter.
     assert allocated(2**14) == allocated(2**16) == 6 + 3 * 4 / 256
 
 

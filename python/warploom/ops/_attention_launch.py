@@ -11,20 +11,45 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from warploom import _native
 from warploom._host import cdiv, next_power_of_2
+from warploom.ops import _attention_backward_kernels as backward_kernels
 from warploom.ops import _attention_kernels as kernels
-from warploom.ops._matmul_config import card_of
+from warploom.ops._matmul_config import Card, card_of
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
-MAX_SPLITS = 128
 # The rows of one wgmma, which one copy of the forward kernel's math role takes.
 ROWS = 64
 
 
-class ForwardTiling(NamedTuple):
+class Problem(NamedTuple):
+    batch: int
+    heads: int
+    k_heads: int
+    q_length: int
+    k_length: int
+    dim: int
+    causal: bool
+    before: int | None
+    after: int
+    sequences: int | None
+    fast_fp8: bool
+
+
+class Plan(NamedTuple):
+    """The `forward` kernel's parameters of the same names, the keys of a block, and the programs of one split."""
+
+    folded: bool
+    rough: bool
+    heads: int
+    height: int
     copies: int
     keys: int
     stages: int
+    tiles: int
+    paired: bool
+    splits: int
+    programs: int
 
 
 class BackwardTiling(NamedTuple):
@@ -34,36 +59,20 @@ class BackwardTiling(NamedTuple):
     stages: int
 
 
-def forward_tiling(hopper: bool, dim: int, masked: bool, packed: bool, folded: bool, rough: bool) -> ForwardTiling:
-    if not hopper:
-        return ForwardTiling(1, 4096 // dim, 2)
-    if folded:
-        return ForwardTiling(1, 64 if dim == 256 else 128, 2)
-    if rough:
-        return ForwardTiling(3, 128, 3) if dim == 64 else ForwardTiling(2, 192 if dim == 128 and not masked else 128, 2)
-    if dim == 64:
-        return ForwardTiling(3, 128, 2)
-    # Packed rows are stored through pointers, and pass through shared memory whole on their way.
-    if dim == 128:
-        return ForwardTiling(2, 128 if masked or packed else 176, 2)
-    return ForwardTiling(2, 48 if packed else 64, 2)
+@functools.lru_cache(maxsize=1024)
+def plan_forward(problem: Problem, card: Card) -> Plan:
+    return Plan(**_native.plan_attention(problem, card))
 
 
-def backward_tiling(hopper: bool, dim: int) -> BackwardTiling:
+def backward_tiling(hopper: bool, dim: int, crowded: bool) -> BackwardTiling:
     if not hopper:
         return BackwardTiling(16, 4096 // dim, 4, 2)
-    return BackwardTiling(32, 64, 8, 2) if dim == 256 else BackwardTiling(64, 128, 8, 2)
-
-
-@functools.lru_cache(maxsize=1024)
-def choose_splits(programs: int, blocks: int, multiprocessors: int) -> int:
-    """Into how many shares to cut the keys so that the last wave ends soonest, counting time in blocks of keys."""
-
-    def cost(splits: int) -> int:
-        start_up, merging = 2, 4 if splits > 1 else 0
-        return cdiv(programs * splits, multiprocessors) * (cdiv(blocks, splits) + start_up) + merging
-
-    return min(range(1, max(min(blocks, MAX_SPLITS, 4 * multiprocessors // programs), 1) + 1), key=cost)
+    # A window or packing needs the registers that a taller tile would take.
+    return (
+        BackwardTiling(32, 64, 8, 2)
+        if dim == 256
+        else BackwardTiling(128 if dim == 64 and not crowded else 64, 128, 8, 2)
+    )
 
 
 def forward_into(
@@ -86,23 +95,13 @@ def forward_into(
         lse.fill_(-math.inf)
         return
     before, after = reach(q, k, causal, window)
-    packed, group, height, card = q_offsets is not None, heads // k_heads, q_length, card_of(q.device)
-    # A few queries would leave most of a tile empty, so the heads that share keys share a tile and read them once.
-    folded = not packed and q_length <= ROWS // 2
-    if folded:
-        heads, group, height = k_heads, 1, group * q_length
-        q = q.reshape(batch, heads, height, dim)
-    masked = causal or before is not None
-    fp8 = q.element_size() == 1
-    rough = fp8 and fast_fp8 and card.hopper and not packed and not folded
-    copies, keys, stages = forward_tiling(card.hopper, padded(dim), masked, packed, folded, rough)
+    packed, sequences = q_offsets is not None, None if q_offsets is None else len(q_offsets) - 1
+    sizes, fp8 = (batch, heads, k_heads, q_length, k_length, dim), q.element_size() == 1
+    plan = plan_forward(Problem(*sizes, causal, before, after, sequences, fp8 and fast_fp8), card_of(q.device))
+    folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs = plan
+    q, group = q.reshape(batch, heads, height, dim) if folded else q, heads // k_heads
     # Decoding reads each value once, so there the kernel widens fp8 for itself.
     values = transposed(v, keys) if rough else describe(v if folded else v.to(out.dtype), keys)
-    tiles = count_tiles(height, copies * ROWS, q_offsets)
-    paired = causal and before is None and not folded and batch * heads * tiles > card.multiprocessors
-    programs = batch * heads * cdiv(tiles, 1 + paired)
-    seen = k_length if before is None else min(k_length, before + after + copies * ROWS)
-    splits = 1 if packed else choose_splits(programs, cdiv(seen, keys), card.multiprocessors)
 
     with writable(out, dense=packed or folded or splits > 1) as result:
         partial, partial_lse = result.view(q.shape), lse
@@ -144,7 +143,10 @@ def backward_into(
             gradient.zero_()
         return
     (batch, heads, q_length, dim), (_, k_heads, k_length, _) = q.shape, k.shape
-    queries, keys, warps, stages = backward_tiling(card_of(q.device).hopper, padded(dim))
+    card = card_of(q.device)
+    queries, keys, warps, stages = backward_tiling(
+        card.hopper or card.blackwell, padded(dim), q_offsets is not None or reach(q, k, causal, window)[0] is not None
+    )
     q_tiles, k_tiles = count_tiles(q_length, queries, q_offsets), count_tiles(k_length, keys, k_offsets)
     q_offsets, k_offsets, sequences = packing(q_offsets, k_offsets)
     slopes, scale, packed = describe(dout, queries), scale or dim**-0.5, q_offsets is not None
@@ -154,19 +156,34 @@ def backward_into(
 
     tiles = batch * heads * q_tiles
     summaries, sums = lse.new_empty((tiles * 2, queries)), lse.new_empty((tiles * queries * padded(dim) // 32, 32))
-    kernels.prepare_backward[(tiles,)](
-        describe(out, queries), slopes, lse, summaries, sums, q_offsets, sequences, heads, q_length, q_tiles
+    taken = lse.new_empty((), dtype=torch.int32)
+    # Enough heads for short jobs to fill in beside the long ones, and no more, since they share the L2 cache.
+    rounds = max(round(batch * k_heads * k_tiles / (2 * card.multiprocessors)), 1)
+    abreast = cdiv(batch * k_heads, rounds) if causal else 1
+    programs = min(batch * k_heads * k_tiles, card.multiprocessors * (1 if warps == 8 else 4))
+    backward_kernels.prepare_backward[(tiles,)](
+        describe(out, queries), slopes, lse, summaries, sums, taken, q_offsets, sequences, heads, q_length, q_tiles
     )
     with writable(dq, packed) as dq, writable(dk, packed) as dk, writable(dv, packed) as dv:
-        kernels.backward[(batch * k_heads * k_tiles,)](
+        backward_kernels.backward[(programs,)](
             *(describe(q, queries), describe(k, keys), describe(v, keys), slopes),
             TensorDescriptor.from_tensor(summaries, [1, queries]),
             TensorDescriptor.from_tensor(sums, [queries * padded(dim) // 32, 32]),
-            *(target(dk, keys), target(dv, keys), q_offsets, k_offsets, sequences, k_heads, heads // k_heads),
-            *(q_length, k_length, dim, q_tiles, k_tiles, *reach(q, k, causal, window)),
+            *(
+                target(dk, keys),
+                target(dv, keys),
+                taken,
+                q_offsets,
+                k_offsets,
+                sequences,
+                batch,
+                k_heads,
+                heads // k_heads,
+            ),
+            *(q_length, k_length, dim, q_tiles, k_tiles, abreast, *reach(q, k, causal, window)),
             *(scale * math.log2(math.e), warps, stages),
         )
-        kernels.finish_backward[(tiles,)](
+        backward_kernels.finish_backward[(tiles,)](
             sums, target(dq, queries), q_offsets, sequences, heads, q_length, dim, q_tiles, scale, queries, padded(dim)
         )
 

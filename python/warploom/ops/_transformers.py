@@ -45,7 +45,10 @@ def padding_mask(
     """Which keys are real, as [batch, keys], or None if all are."""
     from transformers import masking_utils as masks
 
-    known = [(masks.causal_mask_function, True, None), (masks.bidirectional_mask_function, False, None)]
+    known: list[tuple[Any, bool, int | None]] = [
+        (masks.causal_mask_function, True, None),
+        (masks.bidirectional_mask_function, False, None),
+    ]
     if local_size is not None:
         known.append((masks.sliding_window_causal_mask_function(local_size), True, local_size))
         known.append((masks.sliding_window_bidirectional_mask_function(local_size), False, local_size + 1))

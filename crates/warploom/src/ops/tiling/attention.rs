@@ -52,7 +52,8 @@ pub fn plan(p: &Problem, card: &Card) -> Plan {
         dim if folded => (1, if dim == 256 { 64 } else { 128 }, 2),
         64 if rough => (3, 128, 3),
         dim if rough => (2, if dim == 128 && !masked { 192 } else { 128 }, 2),
-        64 => (3, 128, 2),
+        // With one copy several blocks share a multiprocessor, and hide each other's starts and ends.
+        64 => (if masked || packed || p.q_length <= 2048 { 1 } else { 3 }, 128, 2),
         // Packed rows are stored through pointers, and pass through shared memory whole on their way.
         128 => (2, if masked || packed { 128 } else { 176 }, 2),
         _ => (2, if packed { 48 } else { 64 }, 2),
