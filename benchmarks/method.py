@@ -88,7 +88,9 @@ def race(
     return [(key[1], final[key]) for key in best]
 
 
-def race_operators(sides: Mapping[str, Run], make: Callable[[], Operands], calls: int) -> dict[str, float]:
+def race_operators(
+    sides: Mapping[str, Run], make: Callable[[], Operands], calls: int, tolerance: float = 1e-2
+) -> dict[str, float]:
     """Seconds per call of functions that return their results. The first side is checked against the second."""
     sets = [make()]
     while len(sets) * sum(tensor.nbytes for tensor in sets[0]) < ROTATED_BYTES:
@@ -96,7 +98,7 @@ def race_operators(sides: Mapping[str, Run], make: Callable[[], Operands], calls
     ours, theirs, *_ = [run(*sets[0]) for run in sides.values()]
     for got, want in zip(*((x,) if isinstance(x, torch.Tensor) else x for x in (ours, theirs))):
         error = ((got.float() - want.float()).norm() / want.float().norm()).item()
-        if not error < 1e-2:
+        if not error < tolerance:
             raise AssertionError(f"wrong result: off by {error:.3g} of its norm")
     schedule = sets * -(-calls // len(sets)) if GPU else sets
     return take_turns({name: capture(run, schedule) for name, run in sides.items()})

@@ -11,8 +11,8 @@ import warploom as wl
 from benchmarks.method import GPU, Cases, Operands, Result, Run, normal, race_operators, with_gradients
 
 ELEMENTS = 2**27 if GPU else 2048
-WIDTHS = [1024, 4096, 16384, 32768, 65536, 131072] if GPU else [1024]
-BACKWARD_WIDTHS = [4096, 32768] if GPU else [1024]
+WIDTHS = [1024, 4096, 12288, 32768, 50257, 65536, 131072] if GPU else [1024]
+BACKWARD_WIDTHS = [1024, 4096, 32768, 131072] if GPU else [1024]
 # Ours, PyTorch's, and how many vectors they take.
 OPERATORS: dict[str, tuple[Run, Run, int]] = {
     "softmax": (wl.ops.softmax, lambda x: x.softmax(-1), 0),
@@ -34,21 +34,26 @@ def cases() -> Cases:
     }
 
 
-def measure(name: str, width: int, backward: bool, inductor: bool = GPU) -> Result:
-    ours, theirs, vectors = OPERATORS[name]
-    if inductor:
+@functools.cache
+def sides(name: str, backward: bool) -> dict[str, Run]:
+    ours, theirs, _ = OPERATORS[name]
+    if GPU:
         # Each shape gets a compilation of its own, however many came before.
-        torch.compiler.reset()
-        theirs = torch.compile(theirs, dynamic=False)
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 64)
+        theirs = torch.compile(theirs, dynamic=False, fullgraph=True)
     if backward:
         ours, theirs = with_gradients(ours), with_gradients(theirs)
+    return {"ours": ours, "theirs": theirs, "copy": lambda x, *_: x.neg()}
 
-    def make() -> Operands:
-        rows = (ELEMENTS // width, width)
-        return [normal(*shape) for shape in [rows, *[(width,)] * vectors, *[rows] * backward]]
 
-    times = race_operators({"ours": ours, "theirs": theirs, "copy": lambda x, *_: x.clone()}, make, calls=4)
-    passes = 5 if backward else 1 if name == "sum" else 2
-    ours_rate, their_rate = (passes * ELEMENTS * 2 / 1e9 / times[side] for side in ["ours", "theirs"])
-    notes = f"{ours_rate / (2 * ELEMENTS * 2 / 1e9 / times['copy']):.2f} of a copy"
-    return Result("GB/s", ours_rate, "Inductor" if inductor else "PyTorch", their_rate, notes)
+def operands(name: str, width: int, backward: bool) -> Operands:
+    rows = (ELEMENTS // width, width)
+    return [normal(*shape) for shape in [rows, *[(width,)] * OPERATORS[name][2], *[rows] * backward]]
+
+
+def measure(name: str, width: int, backward: bool) -> Result:
+    times = race_operators(sides(name, backward), functools.partial(operands, name, width, backward), calls=4)
+    gigabytes, passes = ELEMENTS // width * width * 2 / 1e9, 5 if backward else 1 if name == "sum" else 2
+    ours, theirs = (passes * gigabytes / times[side] for side in ["ours", "theirs"])
+    notes = f"{ours / (2 * gigabytes / times['copy']):.3f} of a copy"
+    return Result("GB/s", ours, "Inductor" if GPU else "PyTorch", theirs, notes)
