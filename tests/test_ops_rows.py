@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import warploom as wl
+from warploom.ops import _rows
 
 pytestmark = pytest.mark.usefixtures("lean_kernels")
 
@@ -45,8 +46,9 @@ def assert_accurate(name, x):
         ((2, 19, 200), torch.float16),
         ((37, 768), torch.bfloat16),
         ((3, 5001), torch.float32),
+        ((43, 1027), torch.bfloat16),
         ((2, 20000), torch.bfloat16),
-        ((1, 131072 + 24), torch.float16),
+        ((2, 131072 + 27), torch.float16),
     ],
     ids=str,
 )
@@ -56,7 +58,7 @@ def test_values_and_gradients(device, name, shape, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", OPERATORS)
-@pytest.mark.parametrize("shape", [(3000, 4096), (300, 50257), (100, 131072), (3, 3_000_000)], ids=str)
+@pytest.mark.parametrize("shape", [(3000, 4096), (1000, 5001), (300, 50257), (100, 131072), (3, 3_000_000)], ids=str)
 def test_large_tensors(device, name, shape):
     assert_accurate(name, normal(*shape, dtype=torch.bfloat16).to(device))
 
@@ -91,6 +93,19 @@ def test_layer_norm_of_rows_far_from_zero(device):
     want = F.layer_norm(x.double(), [20000]).float()
     # fp32 holds the mean to 2^-14.
     torch.testing.assert_close(wl.ops.layer_norm(x, ones, 0 * ones), want, rtol=0, atol=2**-12)
+
+
+def test_layer_norm_of_constant_rows_is_the_bias(device):
+    x, bias = torch.full((3, 1024), 1000.0, device=device), normal(1024).to(device)
+    assert torch.equal(wl.ops.layer_norm(x, bias, bias), bias.expand_as(x))
+
+
+@pytest.mark.tma
+def test_a_large_card_shares_a_row_among_sixteen_blocks(device, monkeypatch, lean_kernels):
+    card = _rows.card_of(torch.device(device))._replace(multiprocessors=132)
+    monkeypatch.setattr(_rows, "card_of", lambda _: card)
+    assert_accurate("layer_norm", normal(2, 70001, dtype=torch.bfloat16).to(device))
+    assert [kernel.metadata.cluster for kernel in lean_kernels if "norm" in kernel.name] == [16, 16]
 
 
 def test_vectors_may_be_wider_than_the_rows_dtype(device):

@@ -44,8 +44,8 @@ records! {
     blackwell::Tiles { bm, bn, bk, stages, warps, pair, group, splits }
     attention::Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fast_fp8 }
     attention::Plan { folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs }
-    rows::Budget { thread, block, largest_block, warps }
-    rows::Tiling { rows, block, parts, warps, clustered }
+    rows::Budget { thread, block, largest_block, cluster }
+    rows::Tiling { rows, block, parts, warps, clustered, band }
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -89,6 +89,6 @@ fn plan_attention(problem: Record<attention::Problem>, card: Record<Card>) -> Re
 }
 
 #[pyfunction]
-fn choose_row_tiling(width: i64, budget: Record<rows::Budget>, has_clusters: bool) -> Record<rows::Tiling> {
-    Record(rows::choose(width, &budget.0, has_clusters))
+fn choose_row_tiling(width: i64, budget: Record<rows::Budget>, card: Record<Card>) -> Record<rows::Tiling> {
+    Record(rows::choose(width, &budget.0, &card.0))
 }

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from warploom import _native
 from warploom._host import cdiv, next_power_of_2
+from warploom.ops import _norm_kernels as norm_kernels
 from warploom.ops import _row_kernels as kernels
 from warploom.ops._library import define, reverse_mode_only
-from warploom.ops._matmul_config import card_of
+from warploom.ops._matmul_config import Card, card_of
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Columns are counted in 32 bits, with room for the last tile's overhang.
 MAX_WIDTH = 2**30
-MAX_CLUSTER = 8
 
 
 @reverse_mode_only
@@ -51,72 +52,91 @@ class Tiling(NamedTuple):
     parts: int
     warps: int
     clustered: bool
+    band: int
 
 
 class Budget(NamedTuple):
-    """In elements of a row: what a thread should hold, and what a block should and can. Then its most warps."""
+    """In elements of a row: what a thread should hold, and what a block should and can. Then the largest cluster."""
 
     thread: int
     block: int
     largest_block: int
-    warps: int
+    cluster: int = 16
 
 
-USUAL = Budget(32, 8192, 16384, 16)
-# It also holds the gain and two sums for each column, and more than 8 warps would halve a thread's registers.
-NORM_BACKWARD = Budget(16, 8192, 8192, 8)
+USUAL = Budget(32, 8192, 16384)
 
 
 @functools.lru_cache(maxsize=1024)
-def choose_tiling(width: int, budget: Budget, has_clusters: bool) -> Tiling:
-    if width <= 512:
-        block = next_power_of_2(width)
-        return Tiling(min(128 * budget.thread // 2 // block, 128), block, 1, 4, False)
-    clustered = has_clusters and budget.block < width <= MAX_CLUSTER * budget.largest_block
-    if clustered:
-        parts = min(cdiv(width, budget.block), MAX_CLUSTER)
-    else:
-        parts = 1 if width <= budget.largest_block else cdiv(width, budget.block)
-    share = cdiv(width, parts)
-    warps = min(next_power_of_2(cdiv(share, 32 * budget.thread)), budget.warps)
-    # Each thread holds whole vectors of eight. Their number need not be a power of two, so little is padding.
-    sweep = warps * 32 * 8
-    return Tiling(1, cdiv(share, sweep) * sweep, parts, warps, clustered)
+def choose_tiling(width: int, budget: Budget, card: Card) -> Tiling:
+    return Tiling(**_native.choose_row_tiling(width, budget, card))
 
 
 def tiling_for(x: Tensor, budget: Budget) -> Tiling:
-    card = card_of(x.device)
-    return choose_tiling(x.shape[-1], budget, card.hopper or card.blackwell)
+    return choose_tiling(x.shape[-1], budget, card_of(x.device))
 
 
-def launch(kernel: Any, merge: Any, x: Tensor, tiling: Tiling, *arguments: Any, teams: int | None = None) -> None:
+def backward_tiling(x: Tensor, centered: bool) -> tuple[Tiling, int]:
+    """And a thread's registers, which also hold the gain, two sums for each column, and the next tile."""
+    if x.element_size() == 4:
+        return tiling_for(x, Budget(16, 4096, 4096)), 255
+    # Clusters of 16 leave more multiprocessors idle, so eight blocks that are nearly full are faster.
+    tiling = tiling_for(x, Budget(32, 4096, 8192, 8 if 8 * 6144 < x.shape[-1] <= 8 * 8192 else 16))
+    if tiling.rows > 1:
+        return tiling_for(x, Budget(16, 4096, 8192)), 255
+    if tiling.block > (3072 if tiling.clustered else 4096 if tiling.band == 1 or centered else 0):
+        return tiling, 255
+    # Twice the warps with half the registers fill a multiprocessor more evenly.
+    return tiling_for(x, Budget(16, 4096, 8192)), 128
+
+
+def count_tiles(x: Tensor, tiling: Tiling) -> int:
+    height = x.numel() // x.shape[-1]
+    return cdiv(height, tiling.rows)
+
+
+def launch(
+    kernel: Any, merge: Any, x: Tensor, tiling: Tiling, *arguments: Any, teams: int = 0, registers: int | None = None
+) -> None:
     """Runs a row kernel over the shape of `x`. A team is the programs that share a row: by default one for each."""
-    width = x.shape[-1]
-    height = x.numel() // width
-    rows, block, parts, warps, clustered = tiling
-    grid = ((teams or cdiv(height, rows)) * parts,)
-    options = {"num_warps": warps, "cluster": parts if clustered else 1}
-    if teams and 2 * block > NORM_BACKWARD.block:
-        # Such a block has a multiprocessor to itself, but ptxas would spill to make room for a second.
-        options["maxnreg"] = 255
-
-    def run(scratch: Tensor | None, sharing: str) -> None:
-        kernel[grid](*arguments, scratch, height, width, parts, rows, block, sharing, **options)
-
-    if clustered or parts == 1:
-        run(None, "cluster" if clustered else "alone")
+    launcher = kernel[((teams or count_tiles(x, tiling)) * tiling.parts,)]
+    if tiling.clustered or tiling.parts == 1:
+        launcher(*arguments, **plan(x, tiling, registers))
     else:
-        scratch = x.new_empty((height, parts, 2), dtype=torch.float32)
-        run(scratch, "publish")
-        kernels.merge_parts[(height,)](scratch, width, parts, block, merge, num_warps=1)
-        run(scratch, "collect")
+        height = x.numel() // x.shape[-1]
+        scratch = x.new_empty((height, tiling.parts, 2), dtype=torch.float32)
+        rest = plan(x, tiling, registers) | {"scratch": scratch}
+        launcher(*arguments, **rest | {"SHARING": "publish"})
+        kernels.merge_parts[(height,)](
+            scratch, x.shape[-1], tiling.parts, tiling.block, tiling.band, merge, num_warps=1
+        )
+        launcher(*arguments, **rest | {"SHARING": "collect"})
+
+
+def plan(x: Tensor, tiling: Tiling, registers: int | None) -> dict[str, Any]:
+    """The last arguments and the options of a launch that reads rows once."""
+    rows, block, parts, warps, clustered, band = tiling
+    sizes = {"height": x.numel() // x.shape[-1], "width": x.shape[-1], "parts": parts}
+    constants = {"ROWS": rows, "BLOCK": block, "BAND": band, "SHARING": "cluster" if clustered else "alone"}
+    options = {"num_warps": warps, "cluster": parts if clustered else 1, "maxnreg": registers}
+    return {"scratch": None, **sizes, **constants, **options}
 
 
 def as_rows(x: Tensor) -> tuple[Tensor, int]:
-    """Contiguous rows and the distance between them. It copies only what one stride cannot describe."""
+    """Contiguous rows and the gap between them. It copies only what one stride cannot describe."""
     rows = x.reshape(-1, x.shape[-1])
     rows = rows if rows.stride(1) == 1 else rows.contiguous()
-    return rows, rows.stride(0)
+    return rows, rows.stride(0) - rows.shape[1]
+
+
+def across_band(gain: Tensor, bias: Tensor | None, band: int) -> list[Any]:
+    """The vectors, contiguous, and repeated for each row of a band."""
+    vectors = [None if vector is None else vector.contiguous() for vector in (gain, bias)]
+    if band == 1:
+        return vectors
+    copies = [None if vector is None else vector.new_empty(band * len(gain)) for vector in vectors]
+    norm_kernels.repeat_vectors[(cdiv(len(gain), 1024), band)](*vectors, *copies, len(gain), 1024)
+    return copies
 
 
 def check_dtype(operator: str, name: str, tensor: Tensor) -> None:
@@ -179,8 +199,15 @@ def norm_forward(x: Tensor, gain: Tensor, bias: Tensor | None, eps: float) -> tu
     y, moments = norm_outputs(x, gain, bias, eps)
     if not x.numel():
         return y, moments.zero_()
-    vectors = gain.contiguous(), None if bias is None else bias.contiguous()
-    launch(kernels.norm, kernels.merge_moments, x, tiling_for(x, USUAL), *as_rows(x), *vectors, y, moments, eps)
+    tiling = tiling_for(x, USUAL)
+    narrow = all(tensor.element_size() == 2 for tensor in (x, gain, x if bias is None else bias))
+    # Left to itself ptxas takes more, and a quarter fewer blocks then have loads under way.
+    tight = narrow and tiling.clustered and (tiling.band == 1 or (bias is None and tiling.warps <= 8))
+    arguments = *as_rows(x), *across_band(gain, bias, tiling.band), y, moments, eps, narrow and bias is None
+    merge = kernels.merge_sums if bias is None else norm_kernels.merge_moments
+    launch(
+        norm_kernels.norm, merge, x, tiling, *arguments, registers=(64 if tiling.warps > 7 else 72) if tight else None
+    )
     return y, moments
 
 
@@ -193,16 +220,35 @@ def norm_backward(x: Tensor, gain: Tensor, moments: Tensor, dy: Tensor, centered
     dx, dvectors = norm_gradients(x, gain, moments, dy, centered)
     if not x.numel():
         return dx, dvectors.zero_()
-    width, tiling = x.shape[-1], tiling_for(x, NORM_BACKWARD)
-    # Only as many programs as run at once, since each team leaves sums to be added.
-    resident = card_of(x.device).multiprocessors * min(NORM_BACKWARD.block // (tiling.rows * tiling.block), 8)
-    teams = max(min(resident // tiling.parts, cdiv(x.numel() // width, tiling.rows)), 1)
-    sums = x.new_empty((len(dvectors), teams, width), dtype=torch.float32)
-    arguments = *as_rows(x), *as_rows(dy), gain.contiguous(), moments, dx, sums[0], sums[1] if centered else None
-    launch(kernels.norm_backward, kernels.merge_sums, x, tiling, *arguments, teams=teams)
-    rows, block = (128, 32) if teams > 32 else (4, 1024)
-    for partial, total in zip(sums, dvectors):
-        kernels.sum_columns[(cdiv(width, block),)](partial, total, teams, width, rows, block)
+    width, (tiling, registers) = x.shape[-1], backward_tiling(x, centered)
+    inputs = *as_rows(x), *as_rows(dy), across_band(gain, None, tiling.band)[0], moments, dx
+
+    def outputs(sums: Tensor) -> tuple[Tensor, Tensor | None]:
+        return sums[0], sums[1] if centered else None
+
+    # Only as many teams as run at once, since each leaves sums to be added.
+    resident = card_of(x.device).multiprocessors * max(2048 // next_power_of_2(registers) // tiling.warps, 1)
+    if tiling.clustered and x.is_cuda:
+        rest = plan(x, tiling, registers)
+        resident = norm_kernels.norm_backward.warmup(
+            *inputs, *outputs(dvectors), grid=(tiling.parts,), **rest
+        )._resident_blocks
+    teams = min(max(resident // tiling.parts, 1), count_tiles(x, tiling))
+    slots = teams + tiling.band - 1
+    sums = (x.new_empty if tiling.band == 1 else x.new_zeros)((len(dvectors), slots, width), dtype=torch.float32)
+    launch(
+        norm_kernels.norm_backward,
+        kernels.merge_sums,
+        x,
+        tiling,
+        *inputs,
+        *outputs(sums),
+        teams=teams,
+        registers=registers,
+    )
+    rows = 4 if slots <= 4 else 32 if slots <= 128 else 512
+    block = 4096 // rows
+    norm_kernels.sum_columns[(cdiv(width, block), len(dvectors))](sums, dvectors, slots, width, rows, block)
     return dx, dvectors
 
 

@@ -53,11 +53,11 @@ fn run(queue: &mut Queue, x: &Array<'_>, out: &Array<'_>) -> Result<(), Error> {
         return run(queue, &dense, out);
     };
     let [height, width] = x.extents();
-    let Tiling { rows, block, parts, warps, clustered } =
-        choose(width, &USUAL, queue.card.hopper || queue.card.blackwell);
+    let Tiling { rows, block, parts, warps, clustered, band } = choose(width, &USUAL, &queue.card);
     let options = Options { num_warps: warps, cluster: if clustered { parts as u32 } else { 1 }, ..Options::default() };
     let pass = |queue: &Queue, scratch: Arg<'_>, sharing: &str| {
-        let args = args![x.base, x.strides[0], out.base, scratch, height, width, parts, rows, block, sharing];
+        let args =
+            args![x.base, x.strides[0] - width, out.base, scratch, height, width, parts, rows, block, band, sharing];
         queue.launch(&SOFTMAX, cdiv(height, rows) * parts, &args, options)
     };
     if clustered || parts == 1 {
@@ -65,7 +65,7 @@ fn run(queue: &mut Queue, x: &Array<'_>, out: &Array<'_>) -> Result<(), Error> {
     }
     let scratch = queue.empty(DType::F32, &[height, parts, 2])?.base;
     pass(queue, scratch.into(), "publish")?;
-    let args = args![scratch, width, parts, block, MERGE_POWERS.arg()?];
+    let args = args![scratch, width, parts, block, band, MERGE_POWERS.arg()?];
     queue.launch(&MERGE_PARTS, height, &args, Options { num_warps: 1, ..Options::default() })?;
     pass(queue, scratch.into(), "collect")
 }

@@ -1,10 +1,8 @@
 //! The tiles of the kernels that summarize a row.
 
-use super::{cdiv, next_power_of_two};
+use super::{Card, cdiv, next_power_of_two};
 
-const MAX_CLUSTER: i64 = 8;
-
-/// A program holds `rows` by `block` elements, and `parts` of them share a row.
+/// A program holds `rows` by `block` elements, and `parts` of them share a row. Each `band` rows start on a vector.
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
     pub rows: i64,
@@ -12,33 +10,43 @@ pub struct Tiling {
     pub parts: i64,
     pub warps: u32,
     pub clustered: bool,
+    pub band: i64,
 }
 
-/// In elements of a row: what a thread should hold, and what a block should and can. Then its most warps.
+/// In elements of a row: what a thread should hold, and what a block should and can. Then a cluster's most blocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub thread: i64,
     pub block: i64,
     pub largest_block: i64,
-    pub warps: i64,
+    pub cluster: i64,
 }
 
-pub const USUAL: Budget = Budget { thread: 32, block: 8192, largest_block: 16384, warps: 16 };
+pub const USUAL: Budget = Budget { thread: 32, block: 8192, largest_block: 16384, cluster: 16 };
 
-pub fn choose(width: i64, budget: &Budget, has_clusters: bool) -> Tiling {
+pub fn choose(width: i64, budget: &Budget, card: &Card) -> Tiling {
     if width <= 512 {
         let block = next_power_of_two(width);
-        return Tiling { rows: (64 * budget.thread / block).min(128), block, parts: 1, warps: 4, clustered: false };
+        let rows = (64 * budget.thread / block).min(128);
+        return Tiling { rows, block, parts: 1, warps: 4, clustered: false, band: 1 };
     }
-    let clustered = has_clusters && budget.block < width && width <= MAX_CLUSTER * budget.largest_block;
-    let parts = match cdiv(width, budget.block) {
-        parts if clustered => parts.min(MAX_CLUSTER),
-        _ if width <= budget.largest_block => 1,
-        parts => parts,
-    };
-    let share = cdiv(width, parts);
-    let warps = next_power_of_two(cdiv(share, 32 * budget.thread)).min(budget.warps);
-    // Each thread holds whole vectors of eight. Their number need not be a power of two, so little is padding.
-    let sweep = warps * 32 * 8;
-    Tiling { rows: 1, block: cdiv(share, sweep) * sweep, parts, warps: warps as u32, clustered }
+    // Columns are counted from the start of a band, in 32 bits.
+    let band = if width % 8 != 0 && width < 1 << 27 { 8 } else { 1 };
+    let (cluster, wanted) = (largest_cluster(card).min(budget.cluster), cdiv(width, budget.block));
+    let held = width <= cluster * budget.largest_block;
+    let parts = if held { next_power_of_two(wanted).min(cluster) } else { wanted };
+    let share = if held { cdiv(width / band * band, parts) } else { budget.block };
+    // Each thread holds whole vectors of eight. Neither they nor the warps need be a power of two, so little is padding.
+    let warps = cdiv(share, 32 * budget.thread);
+    let block = cdiv(share, 256 * warps) * 256 * warps;
+    Tiling { rows: 1, block, parts, warps: warps as u32, clustered: held && parts > 1, band }
+}
+
+fn largest_cluster(card: &Card) -> i64 {
+    match card.multiprocessors {
+        _ if !(card.hopper || card.blackwell) => 1,
+        // A cluster lies within one of at most 8 groups of multiprocessors.
+        count if count > 8 * 15 => 16,
+        _ => 8,
+    }
 }
