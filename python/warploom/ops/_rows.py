@@ -176,7 +176,10 @@ def softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
     dx = y.new_empty(y.shape)
     if y.numel():
         tiling = tiling_for(y, USUAL)
-        launch(kernels.softmax_backward, kernels.merge_sums, y, tiling, *as_rows(y), *as_rows(dy), dx)
+        # Left to itself, ptxas spills there to make room for one more block.
+        registers = 128 if card_of(y.device).blackwell else None
+        arguments = *as_rows(y), *as_rows(dy), dx
+        launch(kernels.softmax_backward, kernels.merge_sums, y, tiling, *arguments, registers=registers)
     return dx
 
 
