@@ -55,9 +55,11 @@ def with_gradients(function, *args, **kwargs):
 
 def widened(tree):
     def widen(x):
+        if isinstance(x, torch.dtype):
+            return torch.float64 if x.is_floating_point else x
         return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
 
-    return tree_map_only(torch.Tensor, widen, tree)
+    return tree_map_only((torch.Tensor, torch.dtype), widen, tree)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,7 @@ def moved(r, x):
             lambda x, y: x.flatten(min(a, b), max(a, b)),
             lambda x, y: x.unflatten(a, (2, -1)),
             lambda x, y: x.reshape(y.shape),
-            lambda x, y: x[(slice(None),) * a + (slice(1, None, step),)],
+            lambda x, y: x.transpose(0, a)[1::step].transpose(0, a),
             lambda x, y: x.select(a, -1),
             lambda x, y: x.unsqueeze(a),
             lambda x, y: x.expand(3, *x.shape),
