@@ -90,6 +90,17 @@ def compare(operator, samples, dtype, fullgraph):
         raise AssertionError(f"{samples[0].summary()}, and {len(samples) - 1} more: {error}") from None
 
 
+def test_the_lowerings_that_no_sample_reaches(device, reached):
+    def function(x):
+        aten, prims = torch.ops.aten, torch.ops.prims
+        count = prims.iota(4, start=5, step=-2, dtype=torch.int64, device=x.device, requires_grad=False)
+        return aten.zero(x), aten.fill(x, x[1, 2]), count, prims.convert_element_type(x, torch.half), prims.sum(x, [0])
+
+    x = torch.randn(3, 4, device=device)
+    assert_same(compiled(function, fullgraph=True)(x), function(x))
+    assert {"aten::zero", "aten::fill.Tensor", "prims::iota", "prims::convert_element_type", "prims::sum"} <= reached
+
+
 @pytest.mark.skipif(not SWEEP, reason="needs FUSION_SWEEP=1")
 def test_the_sweep_reached_every_lowering(reached):
     assert not _translate.LOWERINGS.keys() - reached
