@@ -33,6 +33,9 @@ def softmax(x, gap, y, scratch, height, width, parts, ROWS: tl.constexpr, BLOCK:
         peak = tl.maximum(peak, tl.max(v, 1))
     powers = [tl.exp2((v - peak[:, None]) * LOG2_E) for v in values]
     top, total = agree(peak, row_sums(powers), merge_powers, tile, plan)
+    if BAND > 1:
+        # Several threads read each end, and `y` may be `x`.
+        tl.debug_barrier()
     write(y, [p * (tl.exp(peak - top) / total)[:, None] for p in powers], tile, plan)
 
 

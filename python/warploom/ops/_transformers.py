@@ -98,7 +98,7 @@ def attend(
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     window = None
     if isinstance(attention_mask, Windowed):
-        attention_mask, window = attention_mask.real, attention_mask.window
+        window, attention_mask = attention_mask.window, attention_mask.real
     elif (options.get("sliding_window") or k.shape[2]) < k.shape[2]:
         raise NotImplementedError("Warploom's attention does not support a `sliding_window` that the mask lacks")
     if attention_mask is None:
