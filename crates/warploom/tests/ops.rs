@@ -211,10 +211,8 @@ fn softmax_of_any_width_and_order() {
     for (shape, order) in cases {
         let (x, out) = (Data::ordered(DType::BF16, shape, order), Data::ordered(DType::F32, shape, order));
         launch!(ops::softmax(x.array()), out.array()).unwrap();
-        launch!(ops::softmax(x.array()), x.array()).unwrap();
         let reference = |row: &[usize]| softmax((0..shape[row.len()]).map(|column| x.at(&[row, &[column]].concat())));
         out.assert_rows(0.0, reference);
-        x.assert_rows(0.0, reference);
     }
 }
 
@@ -242,12 +240,13 @@ fn a_mistake_is_refused_and_nothing_is_written() {
     let (square, part) = (ops::matmul(a.array(), a.array()), |shape: &[usize]| Array::new(&a.buffer, shape));
     let mut repeating = out.array();
     repeating.strides[0] = 4;
-    let refusals: [(Result<(), Error>, &str); 8] = [
+    let refusals: [(Result<(), Error>, &str); 9] = [
         (launch!(ops::matmul(a.array(), part(&[4, 8])), out.array()), "cannot multiply `a` of shape [8, 8]"),
         (launch!(ops::matmul(a.array(), part(&[8, 9])), out.array()), "reaches outside its 64 elements"),
         (launch!(square.clone().bias(part(&[3])), out.array()), "does not broadcast to [8, 8]"),
         (launch!(square.clone().scales(part(&[1]), part(&[1])), out.array()), "scales are for fp8"),
         (launch!(square, a.array()), "`out` overlaps `a`"),
+        (launch!(ops::softmax(out.array()), out.array()), "`out` overlaps `x`"),
         (launch!(square, repeating), "put several elements in one place"),
         (launch!(ops::softmax(part(&[64])), out.array()), "`out` has shape [8, 8], and the result [64]"),
         (launch!(ops::attention(a.array(), a.array(), a.array()), out.array()), "`q` is fp32, and must be one of"),

@@ -26,7 +26,7 @@ pub struct Softmax<'a> {
 }
 
 impl Softmax<'_> {
-    /// `out` has the shape of the input, and any of its three dtypes. It may also be the input itself.
+    /// `out` has the shape of the input, and any of its three dtypes.
     ///
     /// # Safety
     ///
@@ -37,9 +37,7 @@ impl Softmax<'_> {
         out.expect("out", &WIDE)?;
         let fits = x.shape.last().is_some_and(|&width| width <= MAX_WIDTH);
         require(fits, || format!("`x` has shape {:?}, and needs a last axis of at most 2^30 elements", x.shape))?;
-        let place = |x: &Array<'_>| (x.base.device, x.base.address, x.dtype());
-        let in_place = place(x) == place(&out) && x.strides == out.strides;
-        out.expect_result(&x.shape, (!in_place).then_some(("x", x)).as_slice())?;
+        out.expect_result(&x.shape, &[("x", x)])?;
         // SAFETY: the arrays are checked, and the caller promises the rest.
         let mut queue = unsafe { Queue::new(&out, stream.into())? };
         if out.is_empty() { Ok(()) } else { queue.fill(&out, out.is_dense(), |queue, out| run(queue, x, out)) }
