@@ -88,6 +88,6 @@ def test_builtins_refuse_to_run_on_the_host():
 @pytest.mark.parametrize("module", [tl, cuda, libdevice], ids=lambda module: module.__name__)
 def test_the_compiler_knows_every_function_that_python_exports(module):
     names = [name for name in dir(module) if name[0] != "_" and inspect.isfunction(getattr(module, name))]
-    functions = {f"f_{name}": getattr(module, name) for name in names if name not in ("builtin", "str_to_ty")}
+    functions = {f"f_{name}": getattr(module, name) for name in names if name != "builtin"}
     code = "\n".join(f"tl.static_assert({alias} is module.{alias[2:]})" for alias in functions)
     assert snippet(code, module=module, **functions).warmup(torch.float32, grid=(1,)) is not None

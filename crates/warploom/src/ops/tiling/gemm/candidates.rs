@@ -117,7 +117,12 @@ fn add_skinny(found: &mut Vec<Config>, p: &Problem, card: &Card) {
     let (bn, bk) = (64, 256 / p.operand_bytes);
     for splits in [1, 2, 4] {
         let gathered = bm * bn * if splits > 1 { 4 * splits } else { p.result_bytes };
-        let stages = ((card.shared_bytes - CONTROL_BYTES - gathered) / ((bm + bn) * 256)).min(DEEPEST);
+        // The next launch sets itself up beside this one: on the idle half of the card, or else in half of each block's
+        // memory, unless the card is so full that a shorter pipe would cost more than that saves.
+        let blocks = p.batches * cdiv(p.n, bn) * splits;
+        let halves = bm <= 32 && 2 * blocks > card.multiprocessors && 5 * blocks <= 4 * card.multiprocessors;
+        let room = card.shared_bytes / if halves { 2 } else { 1 } - CONTROL_BYTES - gathered;
+        let stages = (room / ((bm + bn) * 256)).min(DEEPEST);
         if stages >= 3 && splits <= cdiv(p.k, bk) {
             found.push(Config { bk, stages, group: 8, splits, skinny: true, ..plain(bm, bn, 4) });
         }

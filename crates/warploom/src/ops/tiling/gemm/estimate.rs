@@ -14,7 +14,9 @@ pub fn microseconds(c: &Config, p: &Problem, card: &Card) -> f64 {
     // the same time do not all find them in L2.
     let read = |rows: i64, readers: i64| real(rows) * (1.0 + when(!c.skinny, 0.339) * (1.0 - 1.0 / real(readers)));
     let bytes = (read(p.m, across / c.cn) + read(p.n, down / c.cm)) * real(p.batches) * real(p.k * p.operand_bytes);
-    let memory = bytes / load / if c.skinny { 2.94e6 } else { 2.77e6 };
+    // What the blocks fetch from L2 gets in the way of that.
+    let crowding = when(!c.skinny, steps * (bm / real(c.cn) + bn / real(c.cm)) * depth / 1e6);
+    let memory = bytes / load / 2.9e6 + crowding;
     // `step` gets the share of the card that is busy.
     let loops = |step: &dyn Fn(f64) -> f64| {
         let wave = |busy| slowest(&[steps * step(busy), memory * busy]);
@@ -23,7 +25,7 @@ pub fn microseconds(c: &Config, p: &Problem, card: &Card) -> f64 {
 
     if c.skinny {
         let gather = when(c.splits > 1, 0.546 + splits * bm * bn / 3725.0);
-        let step = slowest(&[(bm + bn) * depth / 2.05e5, 0.745 / spare_stages]);
+        let step = slowest(&[(bm + bn) * depth / 8.5e4, 0.745 / spare_stages]);
         return 1.7 + loops(&|_| step) + waves * (bm * bn / 7110.0 + gather);
     }
 
@@ -57,7 +59,7 @@ pub fn microseconds(c: &Config, p: &Problem, card: &Card) -> f64 {
         _ => 0.162 * (store + heavy),
     };
     let combine = when(c.splits > 1, 1.36 + splits * real(p.batches * p.m * p.n) / 4.125e5);
-    let start = 2.12 + when(clustered, 0.675);
+    let start = 2.12 + when(clustered, 0.6);
     start + loops(&step) + store + heavy + (waves - 1.0) * exposed + combine
 }
 
