@@ -250,10 +250,12 @@ def test_doctor_tries_each_device(device):
 
 def test_clearing_the_cache_removes_only_its_own_entries(tmp_path):
     cache = {"WARPLOOM_CACHE_DIR": str(tmp_path)}
-    types = [f"{name}=tensordesc<bf16[128,{width}]>" for name, width in zip("abc", [64, 64, 128])]
-    command(
-        "compile", ROOT / "examples/matmul.py", *types, "M=i32", "N=i32", "K=i32", "BM=128", "BN=128", "BK=64", **cache
+    # Only a kernel that takes a while to compile is kept.
+    long = (
+        "@wl.jit\ndef long(x):\n    for i in tl.static_range(2000):\n        tl.store(x + i, tl.load(x + 2 * i) + 1)\n"
     )
+    (tmp_path / "long.py").write_text(KERNELS + long)
+    command("compile", tmp_path / "long.py", "-k", "long", "x=*fp32", **cache)
     (entry,) = (path for path in (tmp_path / "kernels").rglob("*") if path.is_file())
     (note := entry.with_name("notes.txt")).write_text("mine")
     assert answer("cache", **cache)["kinds"]["kernels"] == {"entries": 1, "bytes": entry.stat().st_size}

@@ -217,7 +217,7 @@ fn softmax_of_any_width_and_order() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
+#[ignore = "needs a GPU to itself: run it with --ignored"]
 fn a_graph_captures_an_operator_with_temporary_memory() -> Result<(), Box<dyn std::error::Error>> {
     use warploom::cudarc::driver::CudaContext;
     use warploom::cudarc::driver::sys::{CUgraphInstantiate_flags as Flags, CUstreamCaptureMode as Mode};
