@@ -53,6 +53,8 @@ class Side:
 
 def prepare(name: str, training: bool) -> dict[str, Side]:
     """Compiles the model for each backend, with empty caches."""
+    # Past its limit of recompilations Dynamo would run both sides in eager mode.
+    torch.compiler.reset()
     model = build(name).train(training)
     tokens = torch.randint(model.config.vocab_size, (BATCH, LENGTH), device=DEVICE)
     weights = list(model.parameters())
@@ -73,6 +75,8 @@ def prepare(name: str, training: bool) -> dict[str, Side]:
             side = sides[backend] = Side(functools.partial(step, torch.compile(model, backend=function, dynamic=False)))
             side.first_seconds = host_seconds(side.run)
             side.own_seconds = sum(spent)
+        if not spent:
+            raise AssertionError(f"{backend} compiled nothing")
     return sides
 
 
