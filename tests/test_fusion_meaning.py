@@ -143,12 +143,18 @@ def test_recorded_launches_follow_their_buffers(mode, device, monkeypatch):
 
 def test_kernels_compile_on_other_threads_and_are_cached(device, monkeypatch, tmp_path):
     def function(x):
-        return ((x @ x * 0.625) @ x * 0.375).relu()
+        # Only a kernel that takes a while to compile is kept, so both are long. PyTorch's `sort` lies between them.
+        for _ in range(24):
+            x = x.sin()
+        x = x.sort().values
+        for _ in range(24):
+            x = x.cos()
+        return x
 
     def note(kernel):
         threads.append(threading.current_thread())
 
-    x, threads = torch.rand(16, 16, device=device).half(), []
+    x, threads = torch.rand(16, 16, device=device), []
     monkeypatch.setenv("WARPLOOM_CACHE_DIR", str(tmp_path))
     wl._native.compile_hooks.append(note)
     try:

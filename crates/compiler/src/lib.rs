@@ -1,6 +1,6 @@
 //! Warploom's passes and its PTX emitter.
 //!
-//! [`compile`] runs the list in `pipeline.rs` over a [`Unit`](unit::Unit): the function, and the side tables that the
+//! [`compile`] runs the list in `pipeline.rs` over a `Unit`: the function, and the side tables that the
 //! passes fill in. The emitter then prints what the passes decided, and decides nothing about memory or
 //! synchronization itself.
 

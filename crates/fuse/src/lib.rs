@@ -5,14 +5,14 @@
 //!
 //! | Step | Decides |
 //! |---|---|
-//! | [`prepare`] | Which long reductions take two kernels, and which rows are padded for the GEMM |
-//! | [`realize`] | Which results are computed once, rather than again at each use |
-//! | [`group`] | Which of those share a kernel, and the order of the kernels |
-//! | [`body`] | What a kernel computes at each row and column. A group is legal exactly if its body can be built |
-//! | [`tiling`], [`source`], [`statements`] | Its tile and its text, in the language, which the front end turns into IR |
-//! | [`host`] | The Python function that allocates, launches and frees |
+//! | `prepare` | Which long reductions take two kernels, and which rows are padded for the GEMM |
+//! | `realize` | Which results are computed once, rather than again at each use |
+//! | `group` | Which of those share a kernel, and the order of the kernels |
+//! | `body` | What a kernel computes at each row and column. A group is legal exactly if its body can be built |
+//! | `tiling`, `source`, `statements` | Its tile and its text, in the language, which the front end turns into IR |
+//! | `host` | The Python function that allocates, launches and frees |
 //!
-//! No text of the graph reaches generated code: it is made of numbers, and of the entries of [`functions`].
+//! No text of the graph reaches generated code: it is made of numbers, and of the entries of `functions`.
 
 mod body;
 mod domain;
