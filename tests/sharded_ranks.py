@@ -77,11 +77,15 @@ def fp8(group, **options):
     assert_rows_close(module(x[tokens], weight[tokens], expert[tokens]), want)
 
 
-def replayed(module):
-    (x, w_in, w_out, weight, expert), tokens, _ = whole_layer(None)
+def captured(module, *arguments):
     graph = torch.cuda.CUDAGraph()
     with torch.no_grad(), torch.cuda.graph(graph):
-        out = module(x[tokens], weight[tokens], expert[tokens])
+        return graph, module(*arguments)
+
+
+def replayed(module):
+    (x, w_in, w_out, weight, expert), tokens, _ = whole_layer(None)
+    graph, out = captured(module, x[tokens], weight[tokens], expert[tokens])
     for _ in range(5):
         expert.add_(3).remainder_(len(w_in))
         x.copy_(x.roll(1, 0))
@@ -95,6 +99,10 @@ def fails_in_time(module, message):
     with pytest.raises(RuntimeError, match=message), torch.no_grad():
         module(x, weight, expert).cpu()
     assert time.monotonic() - start < module.timeout + 15
+
+
+def has_ended(rank):
+    return '"a peer that dies"' in (FOLDER / f"{rank}.json").read_text()
 
 
 torch.set_num_threads(1)
@@ -120,6 +128,7 @@ if DEVICE == "cuda":
     with case("peers"):
         gradients(pair, **PEERS)
         fp8(pair, **PEERS)
+        partner = forward(pair, **PEERS)
         peer = forward(None, **PEERS)
         replayed(peer)
         with torch.no_grad():
@@ -139,6 +148,14 @@ with case("a rank that stalls"):
     impatient.timeout = 0.3
     if RANK % 2 == 0:
         fails_in_time(impatient, "timeout of 0.3 s")
+if DEVICE == "cuda":
+    with case("a peer that is late"):
+        impatient = wl.ops.ShardedExperts(*layer(DEVICE)[1:3], pair, **PEERS)
+        impatient.timeout = 0.3
+        for turn in (0, 1):
+            if RANK % 2 == turn:
+                fails_in_time(impatient, "timeout of 0.3 s")
+            dist.barrier()
 dist.barrier()
 with case("a rank that dies"):
     if RANK != 3:
@@ -146,8 +163,19 @@ with case("a rank that dies"):
         fails_in_time(survivor, "one may have died")
 if DEVICE == "cuda" and RANK != 3:
     with case("a peer that dies"):
-        # Rank 0 has every kernel of this call loaded. The others have not, and must not hang while they load them.
-        peer._peers.patience = 10**9
-        fails_in_time(peer, "CUDA|cuda")
+        peer.timeout = 1
+        fails_in_time(peer, "one may have died")
+        assert torch.ones(3, device=DEVICE).sum() == 3
+if DEVICE == "cuda" and RANK == 2:
+    # Only one rank traps, and late enough to have the card to itself: the driver can lose a fault on a busy one.
+    with case("a peer that dies under a graph"):
+        while not all(has_ended(rank) for rank in (0, 1)):
+            time.sleep(0.1)
+        partner.timeout = 1
+        x, *_, weight, expert = layer(DEVICE)
+        graph, out = captured(partner, x, weight, expert)
+        with pytest.raises(RuntimeError, match="CUDA"):
+            graph.replay()
+            out.cpu()
 # With no farewell, as a crash would. The status is zero, or torchrun would end the others before they notice.
 os._exit(0)

@@ -12,6 +12,7 @@ import torch
 from moe_reference import assert_rows_close, layer, loop_over_experts
 
 import warploom as wl
+from warploom.ops import _peers
 from warploom.ops._peers import Peers, fields_for
 
 
@@ -35,6 +36,7 @@ CASES += ["ranks that differ", "a rank that stalls", "a rank that dies"]
 CASES += [
     pytest.param("the manual's example", marks=pytest.mark.simulator),
     pytest.param("NCCL", marks=pytest.mark.gpu),
+    pytest.param("a peer that is late", marks=pytest.mark.gpu),
 ]
 
 
@@ -47,15 +49,16 @@ def test_processes(outcomes, name):
 @pytest.mark.gpu
 def test_a_peer_that_dies_gives_the_others_an_error(outcomes):
     assert [own["a peer that dies"] for own in outcomes[:3]] == ["passed"] * 3
+    assert outcomes[2]["a peer that dies under a graph"] == "passed"
 
 
-def connect(ranks, room, timeout=600):
+def connect(ranks, room):
     fields = fields_for(ranks, room, 2, 136)
     # All but the flags start as NaN, and as ids far out of range.
     buffers = [torch.full((fields.end,), 0xFF, dtype=torch.uint8) for _ in range(ranks)]
     for buffer in buffers:
         buffer[: fields.expert] = 0
-    return [Peers(buffers, rank, room, 2, 136, timeout) for rank in range(ranks)]
+    return [Peers(buffers, rank, room, 2, 136) for rank in range(ranks)]
 
 
 @pytest.mark.simulator
@@ -69,7 +72,7 @@ def test_four_peers_on_the_simulator():
         for ids, starts in calls:
             tokens = slice(*starts[peers.rank : peers.rank + 2])
             with wl.check():
-                yield peers(x[tokens], w_in[own], w_out[own], weight[tokens], ids[tokens])
+                yield peers(x[tokens], w_in[own], w_out[own], weight[tokens], ids[tokens], timeout=600)
 
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(list, map(rank, connect(4, room=18))))
@@ -80,13 +83,36 @@ def test_four_peers_on_the_simulator():
 @pytest.mark.simulator
 def test_one_peer_gives_what_moe_gives():
     arguments = layer("cpu")
-    assert torch.equal(connect(1, room=40)[0](*arguments), wl.ops.moe(*arguments))
+    assert torch.equal(connect(1, room=40)[0](*arguments, timeout=600), wl.ops.moe(*arguments))
 
 
 @pytest.mark.simulator
 def test_a_missing_peer_is_an_error():
+    with pytest.raises(RuntimeError, match="rank 0 could not exchange .* timeout of 0.01 s"):
+        connect(4, room=40)[0](*layer("cpu"), timeout=0.01)
+
+
+@pytest.mark.simulator
+def test_a_rank_that_gave_up_gives_a_late_one_no_answer():
+    (early, late), arguments = connect(2, room=40), layer("cpu")
+    with pytest.raises(RuntimeError, match="rank 0 could not exchange"):
+        early(*arguments, timeout=0.01)
+    assert (late.buffers[1][late.fields.answers :] == 0xFF).all()
+    # It finds everyone's tokens, and so gets as far as waiting for the answers.
+    with pytest.raises(RuntimeError, match="rank 1 could not exchange"):
+        late(*arguments, timeout=0.01)
+    # Both flags of rank 0 have been raised by now, but for a call that is over.
+    before = [buffer.clone() for buffer in early.buffers]
+    with pytest.raises(RuntimeError, match="rank 0 could not exchange"):
+        early(*layer("cpu", seed=1), timeout=600)
+    assert all(map(torch.equal, before, early.buffers))
+
+
+@pytest.mark.simulator
+def test_a_missing_peer_traps_where_the_host_cannot_ask(monkeypatch):
+    monkeypatch.setattr(_peers, "is_captured", lambda x: True)
     with pytest.raises(wl.KernelFault, match="a rank did not answer within the timeout"):
-        connect(4, room=40, timeout=0.01)[0](*layer("cpu"))
+        connect(4, room=40)[0](*layer("cpu"), timeout=0.01)
 
 
 def test_bad_arguments_are_named(device):

@@ -2,6 +2,7 @@
 
 Every rank has one buffer of bytes, laid out alike. A *field* of it is an offset, and holds `room` tokens for each rank
 that may write there. Program (b, p) serves peer p, and always signals it, so a flag is complete at a known count.
+Once `gave_up` is set, the rank is out of step with the others, and writes nothing more to them.
 """
 
 import warploom as wl
@@ -12,13 +13,15 @@ from warploom.ops._routing_kernels import weighted_sum
 
 @wl.jit(do_not_specialize=["rank", "T", "room", "E"])
 def send(
-    buffers, fields, x, weight, expert, place, rank, T, room, E, H,
+    buffers, fields, gave_up, x, weight, expert, place, rank, T, room, E, H,
     K: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
     """Sends a token once to each peer that owns any of its experts, of which each owns E, with that peer's own ids.
 
     place[token, peer] becomes the row of this rank's buffer that the peer's answer will be in, or -1.
     """
+    if tl.load(gave_up):
+        return
     peer = tl.program_id(1)
     flag, ids_there = _field(buffers, peer, fields.arrived, tl.int32), _field(buffers, peer, fields.expert, tl.int32)
     weight_there = _field(buffers, peer, fields.weight, tl.float32)
@@ -41,9 +44,12 @@ def send(
 
 @wl.jit(do_not_specialize=["rank", "room", "R"])
 def answer(
-    buffers, fields, y, weight, place, rank, room, R, H, K: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-):
+    buffers, fields, gave_up, y, weight, place, rank, room, R, H,
+    K: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
     """Combines this rank's experts' rows for each token that a peer sent, into that peer's buffer."""
+    if tl.load(gave_up):
+        return
     peer = tl.program_id(1)
     out = _field(buffers, peer, fields.answers, y.dtype.element_ty)
     for t in range(tl.program_id(0) * ROWS, room, tl.num_programs(0) * ROWS):
@@ -59,17 +65,20 @@ def answer(
 
 
 @wl.jit(do_not_specialize=["count", "patience"], debug=True)
-def await_peers(flag, count, patience: tl.int64):
-    """Waits for `count` signals, for `patience` nanoseconds at most, and takes them off the flag.
+def await_peers(flag, gave_up, count, patience: tl.int64, TRAP: tl.constexpr):
+    """Waits for `count` signals and takes them off the flag, or gives up after `patience` nanoseconds.
 
     It is a launch of one warp, so a rank that waits leaves the rest of the card to whatever it waits for.
     """
-    start, seen = cuda.globaltimer(), tl.load(flag, volatile=True)
-    while seen < count and cuda.globaltimer() - start < patience:
+    start, in_step, seen = cuda.globaltimer(), tl.load(gave_up) == 0, tl.load(flag, volatile=True)
+    while in_step and seen < count and cuda.globaltimer() - start < patience:
         seen = tl.load(flag, volatile=True)
-    tl.device_assert(seen >= count, "a rank did not answer within the timeout of its ShardedExperts")
-    wl.wait(flag, count, scope="sys")
-    wl.signal(flag, -count, scope="sys")
+    if in_step and seen >= count:
+        wl.wait(flag, count, scope="sys")
+        wl.signal(flag, -count, scope="sys")
+    else:
+        tl.device_assert(not TRAP, "a rank did not answer within the timeout of its ShardedExperts")
+        tl.store(gave_up, 1)
 
 
 @wl.jit

@@ -12,7 +12,7 @@ from torch import Tensor
 from warploom.ops import _moe_checks as check
 from warploom.ops._moe import moe, needs_gradient
 from warploom.ops._moe_parts import combine, dispatch
-from warploom.ops._peers import Peers, fields_for
+from warploom.ops._peers import Peers, fields_for, lost_contact
 
 TRANSPORTS = ("all_to_all", "peers")
 DAY = 86400
@@ -82,7 +82,7 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         if len(x) > self._peers.room:
             raise ValueError(f"`x` has {len(x)} tokens, and `max_tokens` is {self._peers.room}")
         check.tensor("expert", expert, "tokens, k", check.INDICES, self._peers.buffers[self.rank], None, self._peers.k)
-        return self._peers(*arguments)
+        return self._peers(*arguments, timeout=self.timeout)
 
     def _all_to_all(self, x: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
         own = len(self.w_in)
@@ -104,10 +104,7 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
             work = dist.all_to_all_single(out, rows.contiguous(), received, sent, self.group, async_op=True)
             work.wait(datetime.timedelta(seconds=self.timeout))
         except RuntimeError as error:
-            raise RuntimeError(
-                f"rank {self.rank} could not exchange with the others: one may have died, or not have called within "
-                f"the timeout of {self.timeout:g} s. {error}"
-            ) from error
+            raise RuntimeError(f"{lost_contact(self.rank, self.timeout)} {error}") from error
         return out
 
     def _agree(self, max_tokens: int, k: int) -> None:
@@ -138,7 +135,7 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         # No rank may signal before all have cleared their flags.
         self._agree(max_tokens, k)
         buffers = [self._handle.get_buffer(rank, (size,), torch.uint8) for rank in range(self.ranks)]
-        return Peers(buffers, self.rank, max_tokens, k, hidden, self.timeout)
+        return Peers(buffers, self.rank, max_tokens, k, hidden)
 
 
 def _parameter(w: Tensor) -> torch.nn.Parameter:
