@@ -9,13 +9,16 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from moe_reference import assert_rows_close, layer, loop_over_experts, quantized
+from torch.autograd import forward_ad
 
 import warploom as wl
+from warploom.ops import _sharded
 
 DEVICE, FOLDER, RANK = sys.argv[1], Path(sys.argv[2]), int(os.environ["RANK"])
 TOKENS = [24, 0, 7, 17]
@@ -124,6 +127,32 @@ with case("fp8"):
 with case("ranks that differ"), pytest.raises(ValueError, match="ranks 0 and 2 differ in their number of experts"):
     wl.ops.ShardedExperts(*layer(DEVICE, experts=3 if RANK == 2 else 2)[1:3])
 
+with case("calls that differ"):
+    x, w_in, w_out, weight, expert = layer(DEVICE)
+    module = wl.ops.ShardedExperts(w_in, w_out)
+    with pytest.raises(ValueError, match="ranks 0 and 1 differ in whether `x` needs a gradient"):
+        module(x[:0] if RANK == 1 else x.requires_grad_(), *(t[: 0 if RANK == 1 else None] for t in (weight, expert)))
+    with pytest.raises(ValueError, match="ranks 0 and 3 differ in whether the experts need a gradient"):
+        module.requires_grad_(RANK != 3)(x.detach(), weight, expert)
+    x, w_in, w_out, weight, expert = layer(DEVICE, hidden=128, inner=128, dtype=[torch.bfloat16, torch.half][RANK % 2])
+    (w_in, scale_in, _), (narrow, scale_out, _) = quantized(w_in), quantized(w_out)
+    with pytest.raises(ValueError, match="differ in the dtype of `w_out`"):
+        wl.ops.ShardedExperts(w_in, w_out, scale_in=scale_in)
+    with pytest.raises(ValueError, match="differ in the dtype of `x`"):
+        wl.ops.ShardedExperts(w_in, narrow, scale_in=scale_in, scale_out=scale_out)(x, weight, expert)
+with case("tangents"), forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
+    x, *_, weight, expert = layer(DEVICE)
+    survivor(forward_ad.make_dual(x, x), weight, expert)
+with case("under torch.compile"):
+    (x, w_in, w_out, weight, expert), tokens, own = whole_layer(pair)
+    module = wl.ops.ShardedExperts(w_in[own], w_out[own], pair, **PEERS if DEVICE == "cuda" else {})
+    # Importing the compiler is slow, so one rank will do.
+    run = module if RANK else torch.compile(module, backend="aot_eager")
+    with torch.no_grad():
+        for _ in range(2):
+            got = run(x[tokens], weight[tokens], expert[tokens])
+            assert_rows_close(got, loop_over_experts(x, w_in, w_out, weight, expert)[tokens])
+
 if DEVICE == "cuda":
     with case("peers"):
         gradients(pair, **PEERS)
@@ -143,11 +172,6 @@ else:
     with case("peers"), pytest.raises(ValueError, match="needs experts on a GPU"):
         forward(None, **PEERS)
 
-with case("a rank that stalls"):
-    impatient = wl.ops.ShardedExperts(*layer(DEVICE)[1:3], pair)
-    impatient.timeout = 0.3
-    if RANK % 2 == 0:
-        fails_in_time(impatient, "timeout of 0.3 s")
 if DEVICE == "cuda":
     with case("a peer that is late"):
         impatient = wl.ops.ShardedExperts(*layer(DEVICE)[1:3], pair, **PEERS)
@@ -156,6 +180,22 @@ if DEVICE == "cuda":
             if RANK % 2 == turn:
                 fails_in_time(impatient, "timeout of 0.3 s")
             dist.barrier()
+with case("a rank that fails midway"):
+    spare, _ = dist.new_subgroups(2)
+    failing, following = (wl.ops.ShardedExperts(*layer(DEVICE)[1:3], spare) for _ in range(2))
+    if RANK % 2 == 0:
+        with mock.patch.object(_sharded, "moe", side_effect=torch.OutOfMemoryError("no room")):
+            fails_in_time(failing, "no room")
+        # The other rank waits for answers, and would take any message for those.
+        fails_in_time(following, "out of step")
+    else:
+        failing.timeout = 1
+        fails_in_time(failing, "timeout of 1 s")
+with case("a rank that stalls"):
+    impatient = wl.ops.ShardedExperts(*layer(DEVICE)[1:3], pair)
+    impatient.timeout = 0.3
+    if RANK % 2 == 0:
+        fails_in_time(impatient, "timeout of 0.3 s")
 dist.barrier()
 with case("a rank that dies"):
     if RANK != 3:

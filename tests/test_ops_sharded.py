@@ -6,13 +6,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from moe_reference import assert_rows_close, layer, loop_over_experts
 
 import warploom as wl
-from warploom.ops import _peers
+from warploom.ops import _peer_kernels
 from warploom.ops._peers import Peers, fields_for
 
 
@@ -32,7 +33,8 @@ def outcomes(device, tmp_path_factory):
 
 
 CASES = ["two ranks", "four ranks", "gradients on two ranks", "gradients on four ranks", "fp8", "peers"]
-CASES += ["ranks that differ", "a rank that stalls", "a rank that dies"]
+CASES += ["ranks that differ", "calls that differ", "under torch.compile", "tangents"]
+CASES += ["a rank that fails midway", "a rank that stalls", "a rank that dies"]
 CASES += [
     pytest.param("the manual's example", marks=pytest.mark.simulator),
     pytest.param("NCCL", marks=pytest.mark.gpu),
@@ -59,6 +61,11 @@ def connect(ranks, room):
     for buffer in buffers:
         buffer[: fields.expert] = 0
     return [Peers(buffers, rank, room, 2, 136) for rank in range(ranks)]
+
+
+def replay(peers, x, w_in, w_out, weight, expert):
+    """Runs the launches that a graph would hold."""
+    return peers._launch(x, (w_in, w_out), (None, None), weight, expert, timeout=0.01, captured=True)
 
 
 @pytest.mark.simulator
@@ -103,16 +110,50 @@ def test_a_rank_that_gave_up_gives_a_late_one_no_answer():
         late(*arguments, timeout=0.01)
     # Both flags of rank 0 have been raised by now, but for a call that is over.
     before = [buffer.clone() for buffer in early.buffers]
-    with pytest.raises(RuntimeError, match="rank 0 could not exchange"):
+    with pytest.raises(RuntimeError, match="out of step"):
         early(*layer("cpu", seed=1), timeout=600)
+    with pytest.raises(wl.KernelFault, match="a rank did not answer"):
+        replay(early, *layer("cpu", seed=1))
     assert all(map(torch.equal, before, early.buffers))
 
 
 @pytest.mark.simulator
-def test_a_missing_peer_traps_where_the_host_cannot_ask(monkeypatch):
-    monkeypatch.setattr(_peers, "is_captured", lambda x: True)
+def test_a_missing_peer_traps_in_a_graph():
     with pytest.raises(wl.KernelFault, match="a rank did not answer within the timeout"):
-        connect(4, room=40)[0](*layer("cpu"), timeout=0.01)
+        replay(connect(4, room=40)[0], *layer("cpu"))
+
+
+@pytest.mark.simulator
+def test_a_peer_that_was_interrupted_sends_nothing_more():
+    """Its second signal would complete a count that should have waited for the other rank."""
+    peers = connect(2, room=40)[0]
+    with mock.patch.object(peers, "_await", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        peers(*layer("cpu"), timeout=600)
+    before = [buffer.clone() for buffer in peers.buffers]
+    with pytest.raises(RuntimeError, match="out of step"):
+        peers(*layer("cpu"), timeout=600)
+    with pytest.raises(wl.KernelFault, match="a rank did not answer"):
+        replay(peers, *layer("cpu"))
+    assert all(map(torch.equal, before, peers.buffers))
+
+
+@pytest.mark.simulator
+def test_peers_whose_tokens_differ_in_dtype_never_meet():
+    for peers, dtype in zip(connect(2, room=40), (torch.bfloat16, torch.float16)):
+        with pytest.raises(RuntimeError, match="not have made the same call"):
+            peers(*layer("cpu", dtype=dtype), timeout=0.01)
+        assert (peers.buffers[0][peers.fields.answers :] == 0xFF).all()
+
+
+@pytest.mark.simulator
+def test_flags_order_memory_across_gpus(lean_kernels):
+    """The checker looks at one launch at a time, so it cannot see this."""
+    for kernel in (_peer_kernels.send, _peer_kernels.answer, _peer_kernels.await_peers):
+        kernel._forget()
+    connect(1, room=40)[0](*layer("cpu"), timeout=600)
+    ptx = {kernel.name.removeprefix("wl_"): kernel.asm["ptx"] for kernel in lean_kernels}
+    assert all("red.release.sys" in ptx[name] for name in ("send", "answer"))
+    assert "ld.acquire.sys" in ptx["await_peers"]
 
 
 def test_bad_arguments_are_named(device):

@@ -22,7 +22,7 @@ def reverse_mode_only(operator: Callable[P, T]) -> Callable[P, T]:
         if forward_ad._current_level >= 0:
             tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
             if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-                raise NotImplementedError(f"{operator.__name__} has no forward-mode derivative")
+                raise NotImplementedError(f"{operator.__qualname__} has no forward-mode derivative")
         return operator(*args, **kwargs)
 
     return checked

@@ -20,6 +20,8 @@ from torch import Tensor
 from warploom._host import cdiv
 from warploom.ops import _moe_launch as launch
 from warploom.ops import _peer_kernels as kernels
+from warploom.ops._lockstep import Lockstep, lost_contact
+from warploom.ops._moe_checks import HALVES
 
 LINE_BYTES = 128
 # Every rank must launch as many, whatever its card.
@@ -27,7 +29,7 @@ MOST_BLOCKS = 1024
 
 
 class Fields(NamedTuple):
-    """Where each part of a rank's buffer begins. The first two are flags."""
+    """Where each part of a rank's buffer begins. The first two are flags, and `arrived` has one for each dtype."""
 
     arrived: int
     answered: int
@@ -40,7 +42,7 @@ class Fields(NamedTuple):
 
 def fields_for(ranks: int, room: int, k: int, hidden: int) -> Fields:
     choices, rows = ranks * room * k * 4, ranks * room * hidden * 2
-    sizes = (cdiv(size, LINE_BYTES) * LINE_BYTES for size in (4, 4, choices, choices, rows, rows))
+    sizes = (cdiv(size, LINE_BYTES) * LINE_BYTES for size in (8, 4, choices, choices, rows, rows))
     return Fields(*itertools.accumulate(sizes, initial=0))
 
 
@@ -53,6 +55,7 @@ class Peers:
         self.block = launch.row_block(hidden, 1024)
         self.grid = min(cdiv(room, self.block[0]), cdiv(MOST_BLOCKS, len(buffers))), len(buffers)
         self.gave_up = buffers[rank].new_zeros(1, dtype=torch.int32)
+        self._lockstep = Lockstep()
 
     def __call__(
         self,
@@ -66,25 +69,46 @@ class Peers:
         *,
         timeout: float,
     ) -> Tensor:
-        fields, sizes = self.fields, (self.hidden, self.k, *self.block)
-        captured, links = is_captured(x), (self.buffers, fields, self.gave_up)
+        captured = is_captured(x)
+        with self._lockstep.exchange():
+            try:
+                out = self._launch(x, (w_in, w_out), (scale_in, scale_out), weight, expert, timeout, captured)
+            except BaseException:
+                # The graphs that were captured before must stop too.
+                if not captured:
+                    self.gave_up.fill_(1)
+                raise
+            if not captured and self.gave_up.item():
+                raise RuntimeError(lost_contact(self.rank, timeout))
+        return out
+
+    def _launch(
+        self,
+        x: Tensor,
+        matrices: tuple[Tensor, Tensor],
+        scales: tuple[Tensor | None, Tensor | None],
+        weight: Tensor,
+        expert: Tensor,
+        timeout: float,
+        captured: bool,
+    ) -> Tensor:
+        # Ranks whose tokens differ in dtype never meet, rather than misread each other.
+        fields = self.fields._replace(arrived=self.fields.arrived + 4 * HALVES.index(x.dtype))
+        links, sizes = (self.buffers, fields, self.gave_up), (self.hidden, self.k, *self.block)
         returned = x.new_empty((len(x), len(self.buffers)), dtype=torch.int32)
         kernels.send[self.grid](
             *links, x.contiguous(), weight.contiguous(), expert.contiguous(), returned,
-            self.rank, len(x), self.room, len(w_in), *sizes,
+            self.rank, len(x), self.room, len(matrices[0]), *sizes,
         )  # fmt: skip
         self._await(fields.arrived, timeout, captured)
         tokens, ids = self._own(fields.x, x.dtype, self.hidden), self._own(fields.expert, torch.int32, self.k)
         # The experts run even if the wait gave up. A late rank may then still write ids, which the sort reads twice.
         ids = ids if captured else ids.clone()
-        y, place = launch.through_experts(tokens, w_in, w_out, ids, scale_in, scale_out, max(expert.numel(), 1))
+        y, place = launch.through_experts(tokens, *matrices, ids, *scales, max(expert.numel(), 1))
         shares = self._own(fields.weight, torch.float32, self.k)
         kernels.answer[self.grid](*links, y, shares, place, self.rank, self.room, len(y), *sizes)
         self._await(fields.answered, timeout, captured)
-        out = launch.combine(self._own(fields.answers, x.dtype, self.hidden), None, returned)
-        if not captured and self.gave_up.item():
-            raise RuntimeError(lost_contact(self.rank, timeout))
-        return out
+        return launch.combine(self._own(fields.answers, x.dtype, self.hidden), None, returned)
 
     def _own(self, field: int, dtype: torch.dtype, width: int) -> Tensor:
         rows = len(self.buffers) * self.room
@@ -100,10 +124,3 @@ def is_captured(x: Tensor) -> bool:
         return False
     with torch.cuda.device(x.device):
         return bool(torch.cuda.is_current_stream_capturing())
-
-
-def lost_contact(rank: int, timeout: float) -> str:
-    return (
-        f"rank {rank} could not exchange with the others: one may have died, or not have called within the timeout of "
-        f"{timeout:g} s."
-    )

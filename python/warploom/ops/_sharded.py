@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import datetime
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,12 +12,17 @@ import torch.distributed as dist
 from torch import Tensor
 
 from warploom.ops import _moe_checks as check
+from warploom.ops._library import reverse_mode_only
+from warploom.ops._lockstep import Disagreement, Lockstep, lost_contact
 from warploom.ops._moe import moe, needs_gradient
 from warploom.ops._moe_parts import combine, dispatch
-from warploom.ops._peers import Peers, fields_for, lost_contact
+from warploom.ops._peers import Peers, fields_for
 
 TRANSPORTS = ("all_to_all", "peers")
 DAY = 86400
+DTYPES = (*check.HALVES, check.FP8)
+# A group's collectives pair up in their order, whichever module makes them.
+LOCKSTEPS: weakref.WeakKeyDictionary[dist.ProcessGroup, Lockstep] = weakref.WeakKeyDictionary()
 
 
 class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
@@ -73,24 +80,45 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         else:
             self._peers = self._connect(max_tokens, k)
 
+    @reverse_mode_only
     def forward(self, x: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
         """As `moe`, with ids that count all ranks' experts. Ranks may have different numbers of tokens, or none."""
+        # The sizes depend on the data and the flags on the order of launches, so there is nothing to trace.
+        run = torch.compiler.disable(self._mix) if torch.compiler.is_compiling() else self._mix
+        return run(x, weight, expert)
+
+    def _mix(self, x: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
         arguments = x, self.w_in, self.w_out, weight, expert, self.scale_in, self.scale_out
         check.layer(*arguments)
         if self._peers is None or needs_gradient(*arguments):
-            return self._all_to_all(x, weight, expert)
+            with self._lockstep.exchange():
+                return self._all_to_all(x, weight, expert)
         if len(x) > self._peers.room:
             raise ValueError(f"`x` has {len(x)} tokens, and `max_tokens` is {self._peers.room}")
         check.tensor("expert", expert, "tokens, k", check.INDICES, self._peers.buffers[self.rank], None, self._peers.k)
         return self._peers(*arguments, timeout=self.timeout)
 
+    @property
+    def _group(self) -> dist.ProcessGroup:
+        return self.group or dist.group.WORLD
+
+    @property
+    def _lockstep(self) -> Lockstep:
+        return LOCKSTEPS.setdefault(self._group, Lockstep())
+
     def _all_to_all(self, x: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
         own = len(self.w_in)
         rows, ends, place, _ = dispatch(x, expert, self.ranks * own)
-        asked = ends.diff(prepend=ends.new_zeros(1)).view(self.ranks, own)
-        coming = self._exchange(asked, [1] * self.ranks, [1] * self.ranks)
+        asked, each = ends.diff(prepend=ends.new_zeros(1)).view(self.ranks, own), [1] * self.ranks
+        # These decide what the exchanges carry, and which of them the backward pass repeats.
+        terms = {"the dtype of `x`": DTYPES.index(x.dtype), "whether `x` needs a gradient": needs_gradient(x)}
+        terms["whether the experts need a gradient"] = needs_gradient(x, self.w_in, self.w_out)
+        told = torch.cat([asked, asked.new_tensor([*terms.values()]).expand(self.ranks, -1)], 1)
+        heard = self._exchange(told, each, each)
         # The collective takes its sizes from the host, which has to wait for them.
-        sent, received = torch.stack([asked, coming]).sum(2).tolist()
+        on_host, coming = torch.stack([told, heard]).cpu(), heard[:, :own]
+        _require_equal(terms, on_host[1, :, own:])
+        sent, received = on_host[:, :, :own].sum(2).tolist()
         rows = _Exchange.apply(rows[: sum(sent)], self, sent, received)
         ids = torch.arange(own, device=x.device).repeat(self.ranks)
         ids = ids.repeat_interleave(coming.flatten(), output_size=len(rows))[:, None]
@@ -100,25 +128,26 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
 
     def _exchange(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         out = rows.new_empty((sum(received), rows.shape[1]))
+        # A process cannot exit while Gloo's collective runs, so that ends by itself just before the wait would.
+        options = dist.distributed_c10d.AllToAllOptions()
+        options.timeout = datetime.timedelta(seconds=self.timeout)
         try:
-            work = dist.all_to_all_single(out, rows.contiguous(), received, sent, self.group, async_op=True)
-            work.wait(datetime.timedelta(seconds=self.timeout))
+            work = self._group.alltoall_base(out, rows.contiguous(), received, sent, options)
+            work.wait(options.timeout + datetime.timedelta(seconds=0.1))
         except RuntimeError as error:
             raise RuntimeError(f"{lost_contact(self.rank, self.timeout)} {error}") from error
         return out
 
     def _agree(self, max_tokens: int, k: int) -> None:
         """Ranks that differ in any of these would write past each other's buffers. It is also a barrier."""
-        dtypes = (*check.HALVES, check.FP8)
         experts, hidden, inner = self.w_out.shape
         own = {"their number of experts": experts, "the hidden size": hidden, "the inner size": inner}
-        own |= {"the dtype of `w_in`": dtypes.index(self.w_in.dtype), "`transport`": int(k > 0)}
-        own |= {"`max_tokens`": max_tokens, "`k`": k}
+        own["the dtype of `w_in`"] = DTYPES.index(self.w_in.dtype)
+        own["the dtype of `w_out`"] = DTYPES.index(self.w_out.dtype)
+        own |= {"`transport`": int(k > 0), "`max_tokens`": max_tokens, "`k`": k}
         row, each = torch.tensor([*own.values()], device=self.w_in.device), [1] * self.ranks
-        for name, values in zip(own, self._exchange(row.expand(self.ranks, -1), each, each).T.tolist()):
-            if len(set(values)) > 1:
-                other = next(rank for rank, value in enumerate(values) if value != values[0])
-                raise ValueError(f"ranks 0 and {other} differ in {name}")
+        with self._lockstep.exchange():
+            _require_equal(own, self._exchange(row.expand(self.ranks, -1), each, each))
 
     def _connect(self, max_tokens: int, k: int) -> Peers:
         import torch.distributed._symmetric_memory as symmetric_memory
@@ -131,11 +160,19 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         self._agree(max_tokens, k)
         size = fields_for(self.ranks, max_tokens, k, hidden).end
         self._memory = symmetric_memory.empty(size, dtype=torch.uint8, device=device).zero_()
-        self._handle = symmetric_memory.rendezvous(self._memory, self.group or dist.group.WORLD)
+        self._handle = symmetric_memory.rendezvous(self._memory, self._group)
         # No rank may signal before all have cleared their flags.
         self._agree(max_tokens, k)
         buffers = [self._handle.get_buffer(rank, (size,), torch.uint8) for rank in range(self.ranks)]
         return Peers(buffers, self.rank, max_tokens, k, hidden)
+
+
+def _require_equal(names: Iterable[str], table: Tensor) -> None:
+    """`table` has a row for each rank, and a column for each name."""
+    for name, values in zip(names, table.T.tolist()):
+        if len(set(values)) > 1:
+            other = next(rank for rank, value in enumerate(values) if value != values[0])
+            raise Disagreement(f"ranks 0 and {other} differ in {name}")
 
 
 def _parameter(w: Tensor) -> torch.nn.Parameter:
@@ -150,4 +187,5 @@ class _Exchange(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _Exchange.apply(grad, *ctx.reverse), None, None, None
+        with ctx.reverse[0]._lockstep.exchange():
+            return _Exchange.apply(grad, *ctx.reverse), None, None, None
