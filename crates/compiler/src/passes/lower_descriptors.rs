@@ -134,7 +134,7 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
     let dtype = tile.elem.repr();
     // Only the corner moves with the offsets, so a loop pays one addition for each vector.
     let (mut corner, mut within) = (*base, Vec::new());
-    let mut mask = build.value(Op::Const(1), Tile::new(DType::Bool, &tile.shape));
+    let mut tests = Vec::new();
     for (axis, &extent) in tile.shape.iter().enumerate() {
         let along: Vec<u32> = (0..tile.shape.len()).map(|other| if other == axis { extent } else { 1 }).collect();
         let position = build.value(Op::Arange { start: 0 }, Tile::new(DType::I32, &[extent]));
@@ -151,18 +151,22 @@ fn through_pointers(build: &mut Build, made: &Op, inst: &mut Inst) {
         corner = build.like(Op::AddPtr { ptr: corner, offset }, corner);
         within.push(build.broadcast(own, &tile.shape));
 
-        let [position, first, end] = [position, first, shape[axis]].map(|x| build.broadcast(x, &tile.shape));
+        // As an unsigned number a negative position lies beyond any end, so one comparison tests both sides.
+        let zero = build.like(Op::Const(0), shape[axis]);
+        let end = build.binary(BinaryOp::Max, shape[axis], zero);
+        let [first, end] = [first, end].map(|x| build.broadcast(x, &along));
         let position = build.binary(BinaryOp::Add, position, first);
-        let zero = build.like(Op::Const(0), position);
-        for (op, bound) in [(CompareOp::Ge, zero), (CompareOp::Lt, end)] {
-            let inside = build.compare(op, position, bound);
-            mask = build.binary(BinaryOp::And, mask, inside);
-        }
+        let [position, end] = [position, end].map(|x| build.cast(x, DType::U32));
+        let inside = build.compare(CompareOp::Lt, position, end);
+        tests.push((extent > 1 && !innermost, build.broadcast(inside, &tile.shape)));
     }
+    // The tests that all of a thread's rows share come first, so that they are combined only once.
+    tests.sort_by_key(|&(by_row, _)| by_row);
+    let mask = tests.into_iter().map(|(_, inside)| inside).reduce(|all, one| build.binary(BinaryOp::And, all, one));
     let offset = within.into_iter().reduce(|sum, own| build.binary(BinaryOp::Add, sum, own));
     let corner = build.broadcast(corner, &tile.shape);
     let ptr = offset.map_or(corner, |offset| build.like(Op::AddPtr { ptr: corner, offset }, corner));
-    let (mask, hints) = (Some(mask), MemoryHints::default());
+    let hints = MemoryHints::default();
     inst.op = match inst.op {
         Op::DescStore { value, reduce: None, .. } => Op::Store { ptr, value, mask, hints },
         Op::DescStore { value, reduce: Some(op), .. } => {
