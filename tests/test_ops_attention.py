@@ -165,7 +165,7 @@ def test_memory_is_linear_in_the_length(device, monkeypatch):
             return result
 
     # Only PyTorch allocates, so no kernel need run.
-    monkeypatch.setattr(wl.JITFunction, "__getitem__", lambda kernel, grid: lambda *args: None)
+    monkeypatch.setattr(wl.JITFunction, "__getitem__", lambda kernel, grid: lambda *args, **options: None)
 
     def allocated(length):
         x = torch.empty(1, 8, length, 128, dtype=BRAIN, device=device)

@@ -43,8 +43,10 @@ records! {
     gemm::Config { bm, bn, bk, stages, warps, teams, cm, cn, group, splits, strips, late, skinny, swap }
     blackwell::Tiles { bm, bn, bk, stages, warps, pair, group, splits }
     attention::Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fast_fp8 }
-    attention::Plan { folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs }
-    rows::Budget { thread, block, largest_block, cluster }
+    attention::Plan {
+        folded, rough, heads, height, rows, copies, plain_warps, keys, stages, tiles, paired, splits, programs
+    }
+    rows::Budget { thread, block, largest_block, cluster, clustered_thread }
     rows::Tiling { rows, block, parts, warps, clustered, band }
 }
 

@@ -12,11 +12,11 @@ import warploom.language as tl
 LOWEST = -3.4028234663852886e38
 
 
-@wl.jit(do_not_specialize=["sequences", "batch", "heads", "group", "height", "q_length", "k_length", "tiles", "paired",
-                           "splits", "after"])  # fmt: skip
+@wl.jit(do_not_specialize=["sequences", "batch", "heads", "group", "height", "q_length", "k_length", "tiles", "splits",
+                           "after", "paired"])  # fmt: skip
 def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, group, height, q_length, k_length, dim,
-            tiles, paired, splits, before, after, scale, COPIES: tl.constexpr, STAGES: tl.constexpr,
-            FOLDED: tl.constexpr, ROUGH: tl.constexpr):  # fmt: skip
+            tiles, splits, before, after, scale, FOLDED: tl.constexpr, paired, COPIES: tl.constexpr,
+            STAGES: tl.constexpr, ROUGH: tl.constexpr):  # fmt: skip
     """A program takes one of the `tiles` tiles of a head's `height` rows, and one of `splits` shares of its keys.
 
     If `paired`, it takes a tile from each end, which under a causal mask gives all programs the same work. If FOLDED,
@@ -41,20 +41,10 @@ def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, gr
                 sequence, m = locate(q_offsets, sequences, index if second else tiles - 1 - index, COPIES * BM)
                 q_start, q_count = extent(q_offsets, sequence, height)
                 k_start, k_count = extent(k_offsets, sequence, k_length)
-                # The keys that line up with the tile's first and last queries.
                 shift = k_count - (q_length if FOLDED else q_count)
                 near = shift if FOLDED else shift + m
                 far = k_count - 1 if FOLDED else shift + tl.minimum(m + COPIES * BM, q_count) - 1
-                low = 0 if before is None else tl.maximum(near - before, 0) & (-16 if ROUGH else -1)
-                high = tl.minimum(far + after + 1, k_count)
-                share = tl.cdiv(tl.cdiv(tl.maximum(high - low, 0), BN), splits) * BN
-                low += split * share
-                high = tl.minimum(high, low + share)
-                # A tile that sees nothing still takes one block, wholly masked.
-                blocks = tl.maximum(tl.cdiv(high - low, BN), 1)
-                # The blocks from `clear` up to `edge` need no mask.
-                edge = tl.clamp((tl.minimum(near + after + 1, high) - low) // BN, 0, blocks - 1)
-                clear = 0 if before is None else tl.clamp(tl.cdiv(far - before - low, BN), 0, edge)
+                low, high, blocks, edge, clear = span(near, far, k_count, split, splits, before, after, BN, ROUGH)
                 if m < q_count:
                     work.push(slab, h, m, q_start, q_count, shift - low, high - low, blocks, edge, clear)
                     for copy in tl.static_range(COPIES):
@@ -96,6 +86,66 @@ def forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, gr
                 out.store([slab, h, m + me * BM, 0], acc.to(out.dtype)[None, None])
             else:
                 store_rows(out, places, rows < q_count, acc, dim)
+
+
+@wl.jit(do_not_specialize=["sequences", "batch", "heads", "group", "height", "q_length", "k_length", "tiles", "splits",
+                           "after"])  # fmt: skip
+def plain_forward(Q, K, V, out, lse, q_offsets, k_offsets, sequences, batch, heads, group, height, q_length, k_length,
+                  dim, tiles, splits, before, after, scale, FOLDED: tl.constexpr):  # fmt: skip
+    """As `forward`, for cards on which a role for the loads would hold as many registers as one that multiplies."""
+    BM: tl.constexpr = Q.block_shape[2]
+    BN: tl.constexpr = K.block_shape[2]
+    D: tl.constexpr = Q.block_shape[3]
+    P: tl.constexpr = tl.float16 if V.dtype.is_fp8() else V.dtype
+    pid = tl.program_id(0)
+    h, slab = pid // tiles % heads, pid // tiles // heads
+    b, (sequence, m) = slab % batch, locate(q_offsets, sequences, tiles - 1 - pid % tiles, BM)
+    q_start, q_count = extent(q_offsets, sequence, height)
+    k_start, k_count = extent(k_offsets, sequence, k_length)
+    if m >= q_count:
+        return
+    shift = k_count - (q_length if FOLDED else q_count)
+    near = shift if FOLDED else shift + m
+    far = k_count - 1 if FOLDED else shift + tl.minimum(m + BM, q_count) - 1
+    low, high, blocks, edge, clear = span(near, far, k_count, slab // batch, splits, before, after, BN, False)
+    rows = m + tl.arange(0, BM)
+    q, own = Q.load([b, h, q_start + m, 0]).reshape(BM, D), (rows % q_length if FOLDED else rows) + shift - low
+    top, total = tl.full((BM,), LOWEST, tl.float32), tl.zeros((BM,), tl.float32)
+    acc = tl.zeros((BM, D), tl.float32)
+    for masked in tl.static_range(2):
+        for i in range(blocks - (edge - clear) if masked else edge - clear):
+            j = (i if i < clear else i - clear + edge) if masked else clear + i
+            corner = [b, h // group, k_start + low + j * BN, 0]
+            s = tl.dot(q, K.load(corner).reshape(BN, D).T)
+            if masked:
+                s = hide(s, j * BN, own, before, after, high - low)
+            powers, shrink, top, total = softmax_step(s, top, total, scale, 0)
+            acc = tl.dot(powers.to(P), V.load(corner).reshape(BN, D).to(P), acc * shrink[:, None])
+    acc *= tl.where(total == 0, 0.0, 1 / total)[:, None]
+    places = (slab * heads + h).to(tl.int64) * height + q_start + rows
+    tl.store(lse + places, top + tl.log2(total), rows < q_count)
+    if q_offsets is None:
+        out.store([slab, h, m, 0], acc.to(out.dtype)[None, None])
+    else:
+        store_rows(out, places, rows < q_count, acc, dim)
+
+
+@wl.jit
+def span(near, far, k_count, split, splits, before, after, BN: tl.constexpr, ROUGH: tl.constexpr):
+    """A split's share of the keys that a tile sees, whose first and last queries line up with `near` and `far`.
+
+    Those are the keys from `low` up to `high`, in so many `blocks`, of which those from `clear` up to `edge` need no
+    mask. A tile that sees nothing still takes one block, wholly masked.
+    """
+    low = 0 if before is None else tl.maximum(near - before, 0) & (-16 if ROUGH else -1)
+    high = tl.minimum(far + after + 1, k_count)
+    share = tl.cdiv(tl.cdiv(tl.maximum(high - low, 0), BN), splits) * BN
+    low += split * share
+    high = tl.minimum(high, low + share)
+    blocks = tl.maximum(tl.cdiv(high - low, BN), 1)
+    edge = tl.clamp((tl.minimum(near + after + 1, high) - low) // BN, 0, blocks - 1)
+    clear = 0 if before is None else tl.clamp(tl.cdiv(far - before - low, BN), 0, edge)
+    return low, high, blocks, edge, clear
 
 
 @wl.jit

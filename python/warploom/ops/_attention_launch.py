@@ -18,9 +18,6 @@ from warploom.ops import _attention_kernels as kernels
 from warploom.ops._matmul_config import Card, card_of
 from warploom.tools.tensor_descriptor import TensorDescriptor
 
-# The rows of one wgmma, which one copy of the forward kernel's math role takes.
-ROWS = 64
-
 
 class Problem(NamedTuple):
     batch: int
@@ -37,13 +34,15 @@ class Problem(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The `forward` kernel's parameters of the same names, the keys of a block, and the programs of one split."""
+    """Rust chooses it, in `crates/warploom/src/ops/tiling/attention.rs`, where it is explained."""
 
     folded: bool
     rough: bool
     heads: int
     height: int
+    rows: int
     copies: int
+    plain_warps: int
     keys: int
     stages: int
     tiles: int
@@ -64,9 +63,12 @@ def plan_forward(problem: Problem, card: Card) -> Plan:
     return Plan(**_native.plan_attention(problem, card))
 
 
-def backward_tiling(hopper: bool, dim: int, crowded: bool) -> BackwardTiling:
-    if not hopper:
-        return BackwardTiling(16, 4096 // dim, 4, 2)
+def backward_tiling(card: Card, dim: int, crowded: bool) -> BackwardTiling:
+    if not (card.hopper or card.blackwell):
+        roomy = card.shared_bytes > 128 * 1024
+        if dim == 64 and roomy:
+            return BackwardTiling(32, 128, 8, 2)
+        return BackwardTiling(16, 64 if dim < 256 else 32 if roomy else 16, 4, 2)
     # A window or packing needs the registers that a taller tile would take.
     return (
         BackwardTiling(32, 64, 8, 2)
@@ -98,7 +100,7 @@ def forward_into(
     packed, sequences = q_offsets is not None, None if q_offsets is None else len(q_offsets) - 1
     sizes, fp8 = (batch, heads, k_heads, q_length, k_length, dim), q.element_size() == 1
     plan = plan_forward(Problem(*sizes, causal, before, after, sequences, fp8 and fast_fp8), card_of(q.device))
-    folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs = plan
+    folded, rough, heads, height, rows, copies, plain_warps, keys, stages, tiles, paired, splits, programs = plan
     q, group = q.reshape(batch, heads, height, dim) if folded else q, heads // k_heads
     # Decoding reads each value once, so there the kernel widens fp8 for itself.
     values = transposed(v, keys) if rough else describe(v if folded else v.to(out.dtype), keys)
@@ -108,12 +110,16 @@ def forward_into(
         if splits > 1:
             partial = q.new_empty((splits * batch, heads, height, dim), dtype=torch.float32)
             partial_lse = partial.new_empty(partial.shape[:3])
-        kernels.forward[(programs * splits,)](
-            *(describe(q, ROWS), describe(k, keys), values),
-            *(partial if packed else describe(partial, ROWS), partial_lse, *packing(q_offsets, k_offsets)),
-            *(batch, heads, group, height, q_length, k_length, dim, tiles, int(paired), splits, before, after),
-            *((scale or dim**-0.5) * math.log2(math.e), copies, stages, folded, rough),
+        arguments = (
+            *(describe(q, rows), describe(k, keys), values),
+            *(partial if packed else describe(partial, rows), partial_lse, *packing(q_offsets, k_offsets)),
+            *(batch, heads, group, height, q_length, k_length, dim, tiles, splits, before, after),
+            *((scale or dim**-0.5) * math.log2(math.e), folded),
         )
+        if plain_warps:
+            kernels.plain_forward[(programs * splits,)](*arguments, num_warps=plain_warps, num_stages=stages)
+        else:
+            kernels.forward[(programs * splits,)](*arguments, int(paired), copies, stages, rough)
         if splits > 1:
             block = next_power_of_2(splits), padded(dim)
             kernels.merge_splits[(lse.numel(),)](partial, partial_lse, result, lse, splits, lse.numel(), dim, *block)
@@ -145,7 +151,7 @@ def backward_into(
     (batch, heads, q_length, dim), (_, k_heads, k_length, _) = q.shape, k.shape
     card = card_of(q.device)
     queries, keys, warps, stages = backward_tiling(
-        card.hopper or card.blackwell, padded(dim), q_offsets is not None or reach(q, k, causal, window)[0] is not None
+        card, padded(dim), q_offsets is not None or reach(q, k, causal, window)[0] is not None
     )
     q_tiles, k_tiles = count_tiles(q_length, queries, q_offsets), count_tiles(k_length, keys, k_offsets)
     q_offsets, k_offsets, sequences = packing(q_offsets, k_offsets)

@@ -4,11 +4,12 @@ use std::f64::consts::LOG2_E;
 
 use super::arrays::require;
 use super::queue::{ATTENTION, Queue, Routine, args, optional};
-use super::tiling::attention::{Plan, Problem, ROWS, padded, plan};
+use super::tiling::attention::{Plan, Problem, padded, plan};
 use super::tiling::{cdiv, next_power_of_two};
 use crate::{Arg, Array, Buffer, DType, Error, Options, Stream};
 
 static FORWARD: Routine = Routine::new(&ATTENTION, "forward");
+static PLAIN_FORWARD: Routine = Routine::new(&ATTENTION, "plain_forward");
 static MERGE_SPLITS: Routine = Routine::new(&ATTENTION, "merge_splits");
 static TRANSPOSE_VALUES: Routine = Routine::new(&ATTENTION, "transpose_values");
 
@@ -134,7 +135,7 @@ impl<'a> Attention<'a> {
     }
 
     fn run(&self, queue: &mut Queue, out: &Array<'_>, p: &Problem, plan: &Plan) -> Result<(), Error> {
-        let &Plan { folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs } = plan;
+        let &Plan { folded, rough, heads, height, keys, stages, tiles, splits, programs, .. } = plan;
         let (batch, dim, block) = (p.batch, p.dim, padded(p.dim));
         let (mut q, mut partial) = (readable(queue, &self.q, self.q.dtype())?, out.clone());
         if folded {
@@ -155,15 +156,21 @@ impl<'a> Attention<'a> {
         if splits > 1 {
             partial = queue.empty(DType::F32, &[splits * batch, heads, height, dim])?;
         }
-        let target = if p.sequences.is_some() { partial.base.into() } else { partial.described(ROWS, block) };
+        let target = if p.sequences.is_some() { partial.base.into() } else { partial.described(plan.rows, block) };
         let ([q_offsets, k_offsets], scale) = (offsets, self.scale.unwrap_or((dim as f64).powf(-0.5)) * LOG2_E);
         #[rustfmt::skip]
-        let args = args![
-            q.described(ROWS, block), k, v, target, lse.base, q_offsets, k_offsets, p.sequences.unwrap_or(1),
-            batch, heads, heads / p.k_heads, height, p.q_length, p.k_length, dim, tiles, i64::from(paired), splits,
-            optional(p.before), p.after, scale, copies, stages, folded, rough,
-        ];
-        queue.launch(&FORWARD, programs * splits, &args, Options::default())?;
+        let mut args = Vec::from(args![
+            q.described(plan.rows, block), k, v, target, lse.base, q_offsets, k_offsets, p.sequences.unwrap_or(1),
+            batch, heads, heads / p.k_heads, height, p.q_length, p.k_length, dim, tiles, splits, optional(p.before),
+            p.after, scale, folded,
+        ]);
+        if plan.plain_warps > 0 {
+            let options = Options { num_warps: plan.plain_warps, num_stages: stages as u32, ..Options::default() };
+            queue.launch(&PLAIN_FORWARD, programs * splits, &args, options)?;
+        } else {
+            args.extend(args![i64::from(plan.paired), plan.copies, stages, rough]);
+            queue.launch(&FORWARD, programs * splits, &args, Options::default())?;
+        }
         if splits > 1 {
             let (merged, most) = (lse.at(splits).base, next_power_of_two(splits));
             let args = args![partial.base, lse.base, out.base, merged, splits, rows, dim, most, block];

@@ -1,9 +1,9 @@
 //! The tiles and the programs of attention's forward pass.
 
-use super::{Card, cdiv, next_power_of_two};
+use super::{Card, ROOMY_BYTES, cdiv, next_power_of_two};
 
 /// The rows of one wgmma, which one copy of the kernel's math role takes.
-pub const ROWS: i64 = 64;
+const ROWS: i64 = 64;
 const MAX_SPLITS: i64 = 128;
 
 /// No size is zero.
@@ -32,7 +32,11 @@ pub struct Plan {
     pub rough: bool,
     pub heads: i64,
     pub height: i64,
+    /// The rows of each copy.
+    pub rows: i64,
     pub copies: i64,
+    /// Unless this is zero, `plain_forward` runs instead, with so many warps.
+    pub plain_warps: u32,
     pub keys: i64,
     pub stages: i64,
     pub tiles: i64,
@@ -47,7 +51,10 @@ pub fn plan(p: &Problem, card: &Card) -> Plan {
     let folded = !packed && p.q_length <= ROWS / 2;
     let (heads, height) = if folded { (p.k_heads, p.heads / p.k_heads * p.q_length) } else { (p.heads, p.q_length) };
     let rough = p.fast_fp8 && card.hopper && !packed && !folded;
+    let plain = !(card.hopper || card.blackwell);
+    let (rows, plain_warps, plain_keys) = if plain { plain_tile(height, padded(p.dim), card) } else { (ROWS, 0, 0) };
     let (copies, keys, stages) = match padded(p.dim) {
+        _ if plain => (1, plain_keys, 2),
         dim if !card.hopper => (1, 4096 / dim, 2),
         dim if folded => (1, if dim == 256 { 64 } else { 128 }, 2),
         64 if rough => (3, 128, 3),
@@ -58,13 +65,27 @@ pub fn plan(p: &Problem, card: &Card) -> Plan {
         128 => (2, if masked || packed { 128 } else { 176 }, 2),
         _ => (2, if packed { 48 } else { 64 }, 2),
     };
-    let rows = copies * ROWS;
-    let tiles = p.sequences.map_or(cdiv(height, rows), |sequences| height / rows + sequences);
-    let paired = p.causal && p.before.is_none() && !folded && p.batch * heads * tiles > card.multiprocessors;
+    let tile = copies * rows;
+    let tiles = p.sequences.map_or(cdiv(height, tile), |sequences| height / tile + sequences);
+    let paired = p.causal && p.before.is_none() && !folded && !plain && p.batch * heads * tiles > card.multiprocessors;
     let programs = p.batch * heads * cdiv(tiles, 1 + i64::from(paired));
-    let seen = p.before.map_or(p.k_length, |before| p.k_length.min(before + p.after + rows));
-    let splits = if packed { 1 } else { choose_splits(programs, cdiv(seen, keys), card.multiprocessors) };
-    Plan { folded, rough, heads, height, copies, keys, stages, tiles, paired, splits, programs }
+    let seen = p.before.map_or(p.k_length, |before| p.k_length.min(before + p.after + tile));
+    // Without TMA, one block that decodes keeps too few loads under way.
+    let places = card.multiprocessors * if plain && folded && card.shared_bytes >= ROOMY_BYTES { 2 } else { 1 };
+    let splits = if packed { 1 } else { choose_splits(programs, cdiv(seen, keys), places) };
+    Plan { folded, rough, heads, height, rows, copies, plain_warps, keys, stages, tiles, paired, splits, programs }
+}
+
+/// The rows, warps and keys of `plain_forward`.
+fn plain_tile(height: i64, dim: i64, card: &Card) -> (i64, u32, i64) {
+    match (height, dim) {
+        (..=16, _) => (16, 4, 8192 / dim),
+        (..=ROWS, _) => (ROWS, 4, 8192 / dim),
+        (_, 64) => (128, 4, 64),
+        (_, 128) if card.shared_bytes >= ROOMY_BYTES => (128, 8, 128),
+        (_, 128) => (64, 4, 64),
+        _ => (128, 8, 32),
+    }
 }
 
 /// The head size that the kernels are tiled for.
@@ -73,10 +94,10 @@ pub fn padded(dim: i64) -> i64 {
 }
 
 /// Into how many shares to cut the keys so that the last wave ends soonest, counting time in blocks of keys.
-fn choose_splits(programs: i64, blocks: i64, multiprocessors: i64) -> i64 {
+fn choose_splits(programs: i64, blocks: i64, places: i64) -> i64 {
     let cost = |&splits: &i64| {
         let (start_up, merging) = (2, if splits > 1 { 4 } else { 0 });
-        cdiv(programs * splits, multiprocessors) * (cdiv(blocks, splits) + start_up) + merging
+        cdiv(programs * splits, places) * (cdiv(blocks, splits) + start_up) + merging
     };
-    (1..=blocks.min(MAX_SPLITS).min(4 * multiprocessors / programs)).min_by_key(cost).unwrap_or(1)
+    (1..=blocks.min(MAX_SPLITS).min(4 * places / programs)).min_by_key(cost).unwrap_or(1)
 }

@@ -10,6 +10,9 @@ pub mod rows;
 
 use crate::{Device, Error, device};
 
+/// With this much shared memory, a card without TMA takes the largest tiles.
+const ROOMY_BYTES: i64 = 160 * 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Card {
     pub hopper: bool,

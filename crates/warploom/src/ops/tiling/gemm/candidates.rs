@@ -1,13 +1,11 @@
 //! The configurations that fit a problem and a card.
 
-use super::super::{Card, cdiv};
+use super::super::{Card, ROOMY_BYTES, cdiv};
 use super::{Config, PATCH_ROWS, Problem, SCALE_BLOCK};
 
 /// Shared memory that the pipe leaves to barriers, and the most stages that it has.
 const CONTROL_BYTES: i64 = 2560;
 const DEEPEST: i64 = 8;
-/// With this much, four long steps of the largest portable tile fit.
-const ROOMY_BYTES: i64 = 160 * 1024;
 /// What it leaves for staging a transposed tile in pieces, if the whole would cost too many stages.
 const PIECE_BYTES: i64 = 16384;
 /// The registers that a thread has for tiles, and the most strips that wait in them.
