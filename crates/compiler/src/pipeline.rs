@@ -41,6 +41,7 @@ const PIPELINE: &[(&str, Pass)] = pipeline![
     remove_dead_code,
     copy_asynchronously,
     batch_loads,
+    warm_cache,
     await_dots,
     separate_products,
     allocate_shared,

@@ -168,6 +168,12 @@ pub enum Machine {
     WarpBarrier,
     /// Does nothing, but the assembler moves no instruction across it.
     ScheduleFence,
+    /// Asks L2 for the first of `every` so many elements, in row-major order. Both operands are index arithmetic.
+    Prefetch {
+        ptr: Value,
+        mask: Option<Value>,
+        every: u32,
+    },
     /// Orders this thread's ordinary accesses with those of TMA and the tensor cores.
     ProxyFence {
         global: bool,
@@ -211,6 +217,7 @@ macro_rules! visit_operands {
             Machine::Exchange { value, .. } => $visit(value),
             Machine::ShareWithCluster { to, value } => [to, value].into_iter().for_each($visit),
             Machine::AsyncCopy { to, ptr, mask } => [to, ptr].into_iter().chain(mask).for_each($visit),
+            Machine::Prefetch { ptr, mask, .. } => [ptr].into_iter().chain(mask).for_each($visit),
             Machine::Wgmma { a, b, acc } => [a, b].into_iter().chain(acc).for_each($visit),
             Machine::Claim { to, .. } => to.into_iter().for_each($visit),
         }

@@ -16,7 +16,7 @@ pub struct Facts {
     pub(super) origin: u32,
     pub places: SmallVec<[Place; 16]>,
     /// The value of every element, if they are one constant.
-    pub(super) constant: Option<i64>,
+    pub constant: Option<i64>,
 }
 
 /// What one step of a place does to the value, wherever it is taken. For pointers this is in bytes.

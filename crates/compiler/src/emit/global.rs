@@ -176,6 +176,26 @@ impl Emitter<'_> {
         });
     }
 
+    /// Neighbouring threads take neighbouring lines.
+    pub(super) fn prefetch(&mut self, ptr: Value, mask: Option<Value>, every: u32) {
+        let (shape, threads) = (self.f.shape(ptr), 32 * self.team.warps);
+        let elements: u32 = shape.iter().product();
+        for first in (0..elements / every).step_by(threads as usize) {
+            let left = Val::constant((elements / every - first).into());
+            let mut guard = self.code.compare(CompareOp::Lt, DType::U32, self.team.thread, left);
+            let line = self.team.thread.offset(DType::U32, first);
+            let index = self.code.multiply(DType::U32, line, Val::constant(every.into()));
+            let at = self.reshaped(&[index], &[elements], shape);
+            if let Some(mask) = mask {
+                let wanted = self.element(mask, at.clone());
+                guard = self.code.both(guard, wanted);
+            }
+            let address = self.element(ptr, at);
+            let addr = self.code.address(address, DType::U64);
+            self.code.guarded(guard, Memory::Prefetch { addr });
+        }
+    }
+
     fn store(&mut self, ptr: Value, value: Value, mask: Option<Value>, hints: MemoryHints) {
         let (layout, dtype, vals) = (self.layout_of_any(value), self.f.dtype(value), self.registers(value));
         let owner = self.is_owner(&layout);

@@ -131,7 +131,7 @@ impl Emitter<'_> {
     }
 
     /// The position in shape `to` of the element at `at` in shape `from`.
-    fn reshaped(&mut self, at: &[Val], from: &[u32], to: &[u32]) -> Position {
+    pub(super) fn reshaped(&mut self, at: &[Val], from: &[u32], to: &[u32]) -> Position {
         let long = |extent: &&u32| **extent > 1;
         if from.iter().filter(long).eq(to.iter().filter(long)) {
             let mut kept = at.iter().zip(from).filter(|(_, extent)| long(extent)).map(|(at, _)| *at);

@@ -309,6 +309,7 @@ impl<'a> Emitter<'a> {
                 self.tma_load(map, offsets, to, transfer, multicast);
             }
             Machine::AsyncCopy { to, ptr, mask } => self.async_copy(to, ptr, mask, result()),
+            Machine::Prefetch { ptr, mask, every } => self.prefetch(ptr, mask, every),
             Machine::AttachCopies { slot, .. } => {
                 let mbar = self.code.address(self.team.claimed[&slot], DType::U32);
                 self.code.push(Memory::CpAsyncArrive { noinc: false, mbar });

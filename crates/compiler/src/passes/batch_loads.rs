@@ -5,7 +5,8 @@
 //! has registers for, and puts a fence behind them that ptxas moves nothing across.
 //!
 //! Behind a fence ptxas spends registers freely, up to twice what the tiles take. Where that would leave a block alone
-//! on its multiprocessor, with nothing to run while it waits, there is no fence, unless it would be alone anyway.
+//! on its multiprocessor, with nothing to run while it waits, there is no fence, unless it would be alone anyway or
+//! has a limit on its registers that prevents it.
 
 use rustc_hash::FxHashSet;
 use warploom_ir::{Block, Inst, Machine, Op, Value};
@@ -28,7 +29,8 @@ pub fn run(unit: &mut Unit) -> Result {
     if !unit.f.thread_level && !unit.f.body.any(&multiplies) {
         let most_held = unit.with_body(|unit, body| visit(unit, body, FxHashSet::default()));
         let of_two = file_share(unit) / 2;
-        if most_held + OVERHEAD <= of_two && 2 * most_held + OVERHEAD > of_two {
+        let most_spent = (2 * most_held + OVERHEAD).min(unit.options.max_registers.unwrap_or(u32::MAX));
+        if most_held + OVERHEAD <= of_two && most_spent > of_two {
             remove_fences(&mut unit.f.body);
         }
     }

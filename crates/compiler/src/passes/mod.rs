@@ -26,6 +26,7 @@ pub mod simplify;
 pub mod split_epilogues;
 pub mod stagger_warpgroups;
 pub mod unroll_threads;
+pub mod warm_cache;
 pub mod widen_dots;
 
 mod build;

@@ -57,6 +57,10 @@ pub enum Memory {
         noinc: bool,
         mbar: Address,
     },
+    /// `prefetch.global.L2`: fetches a line into the cache, and waits for nothing.
+    Prefetch {
+        addr: Address,
+    },
     /// `createpolicy.fractional`: an L2 policy for all of an access.
     CreatePolicy {
         priority: L2Eviction,
@@ -140,6 +144,7 @@ impl Memory {
             Memory::StoreAsync { addr, values, mbar, .. } => v.read(addr).read(values).read(mbar),
             Memory::CpAsync { dst, src, src_bytes, policy, .. } => v.read(dst).read(src).read(src_bytes).read(policy),
             Memory::CpAsyncArrive { mbar, .. } => v.read(mbar),
+            Memory::Prefetch { addr } => v.read(addr),
             Memory::CreatePolicy { d, .. } => v.write(d),
             Memory::CpAsyncCommit | Memory::CpAsyncWait { .. } | Memory::CpAsyncWaitAll => v,
         };

@@ -37,6 +37,7 @@ pub(super) fn builder(f: &mut Fields<'_>) -> Option<Builder> {
         "cp" if f.flag("bulk") => bulk,
         "cp" => cp_async,
         "prefetch" if f.flag("tensormap") => prefetch_map,
+        "prefetch" if f.flag("global") && f.flag("L2") => prefetch,
         "bar" | "barrier" => barrier,
         "fence" | "membar" => fence,
         "mbarrier" => mbarrier,
@@ -228,6 +229,10 @@ fn bulk(f: &mut Fields<'_>) -> Result<Instr> {
         _ => return Err("expected a copy to or from shared memory".into()),
     };
     Ok(instr.into())
+}
+
+fn prefetch(f: &mut Fields<'_>) -> Result<Instr> {
+    Ok(Memory::Prefetch { addr: f.address()? }.into())
 }
 
 fn prefetch_map(f: &mut Fields<'_>) -> Result<Instr> {

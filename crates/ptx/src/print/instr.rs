@@ -114,6 +114,7 @@ impl Printer<'_> {
             Memory::CpAsyncArrive { noinc, mbar } => {
                 self.op("cp.async.mbarrier.arrive").flag(*noinc, ".noinc").op(".shared.b64").arg(mbar)
             }
+            Memory::Prefetch { addr } => self.op("prefetch.global.L2").arg(addr),
             Memory::CreatePolicy { priority, d } => {
                 self.op("createpolicy.fractional").suffix(*priority).op(".b64").arg(d)
             }

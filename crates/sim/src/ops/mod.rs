@@ -130,7 +130,7 @@ fn memory(dec: &mut Decoder, instr: &Memory) -> Decoded<Action> {
         Memory::CpAsyncWaitAll => Ok(cp_async::wait(None)),
         Memory::CpAsyncArrive { noinc, mbar } => cp_async::arrive(dec, *noinc, *mbar),
         // There are no caches to steer.
-        Memory::CreatePolicy { .. } => Ok(nothing()),
+        Memory::CreatePolicy { .. } | Memory::Prefetch { .. } => Ok(nothing()),
     }
 }
 
