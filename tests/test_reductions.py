@@ -33,6 +33,23 @@ def test_a_sum_absorbs_its_products_if_it_may(device, fuse):
     assert ptx.count("fma.") == 7 * fuse
 
 
+@wl.jit
+def add_pairs(a, b, c, d):
+    return a + c, b + d
+
+
+def test_a_pair_of_sums_absorbs_the_products_of_either(device):
+    @wl.jit
+    def moments(x, out):
+        v = tl.load(x + tl.arange(0, 2048))
+        total, squares = tl.reduce((v, v * v), 0, add_pairs)
+        tl.store(out + tl.arange(0, 2), tl.join(total, squares))
+
+    x, out = integers(-9, 9, 2048).float(), torch.zeros(2, device=device)
+    assert moments[(1,)](x.to(device), out).asm["ptx"].count("fma.") == 2 * 7
+    assert out.tolist() == [x.sum(), (x * x).sum()]
+
+
 @pytest.mark.parametrize(("rows", "columns", "within_warps"), [(4, 512, True), (2, 512, False), (4, 4096, False)])
 def test_short_rows_stay_in_one_warp_if_each_warp_gets_one(device, rows, columns, within_warps):
     assert ("shared" not in ptx_of_sum(device, integers(-9, 9, rows, columns).float())) == within_warps

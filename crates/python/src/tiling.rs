@@ -57,6 +57,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(gemm_microseconds, module)?)?;
     module.add_function(wrap_pyfunction!(choose_blackwell_gemm, module)?)?;
     module.add_function(wrap_pyfunction!(plan_attention, module)?)?;
+    module.add_function(wrap_pyfunction!(forward_row_budget, module)?)?;
     module.add_function(wrap_pyfunction!(choose_row_tiling, module)?)
 }
 
@@ -88,6 +89,11 @@ fn choose_blackwell_gemm(problem: Record<gemm::Problem>, card: Record<Card>) -> 
 #[pyfunction]
 fn plan_attention(problem: Record<attention::Problem>, card: Record<Card>) -> Record<attention::Plan> {
     Record(attention::plan(&problem.0, &card.0))
+}
+
+#[pyfunction]
+fn forward_row_budget(bytes: i64) -> Record<rows::Budget> {
+    Record(rows::forward_budget(bytes))
 }
 
 #[pyfunction]

@@ -22,14 +22,14 @@ from warploom.ops._row_kernels import (
 
 
 @wl.jit
-def norm(x, gap, gain, bias, y, moments, eps, EARLY: tl.constexpr, scratch, height, width, parts, ROWS: tl.constexpr,
-         BLOCK: tl.constexpr, BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
+def norm(x, gap, gain, bias, y, moments, eps, EARLY: tl.constexpr, scratch, height, width, PARTS: tl.constexpr,
+         ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
     """Layer norm, or with no `bias` RMS norm. `moments` gets each row's inverse deviation and its mean.
 
     If EARLY, there are registers to load the gain along with the row.
     """
-    plan: tl.constexpr = scratch, height, width, parts, ROWS, BLOCK, BAND, SHARING
-    tile, part = tl.program_id(0) // parts, tl.program_id(0) % parts
+    plan: tl.constexpr = scratch, height, width, PARTS, ROWS, BLOCK, BAND, SHARING
+    tile, part = tl.program_id(0) // PARTS, tl.program_id(0) % PARTS
     values = read(x, gap, tile, plan)
     if EARLY:
         gains = read_vector(gain, tile, plan)
@@ -59,14 +59,15 @@ def norm(x, gap, gain, bias, y, moments, eps, EARLY: tl.constexpr, scratch, heig
 
 
 @wl.jit
-def norm_backward(x, x_gap, dy, dy_gap, gain, moments, dx, dgain, dbias, scratch, height, width, parts,
-                  ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
+def norm_backward(x, x_gap, dy, dy_gap, gain, moments, dx, dgain, dbias, scratch, height, width,
+                  PARTS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr,
+                  SHARING: tl.constexpr):  # fmt: skip
     """The teams divide the tiles among them, and leave sums in `teams + BAND - 1` rows of `dgain` and any `dbias`.
 
     If BAND is 8, those must start as zeros.
     """
-    plan: tl.constexpr = scratch, height, width, parts, ROWS, BLOCK, BAND, SHARING
-    team, teams, tiles = tl.program_id(0) // parts, tl.num_programs(0) // parts, count_tiles(plan)
+    plan: tl.constexpr = scratch, height, width, PARTS, ROWS, BLOCK, BAND, SHARING
+    team, teams, tiles = tl.program_id(0) // PARTS, tl.num_programs(0) // PARTS, count_tiles(plan)
     inputs, totals = (x, x_gap, dy, dy_gap, moments), (dgain,) if dbias is None else (dgain, dbias)
     if BAND == 1:
         sweep(inputs, gain, dx, totals, team, team, tiles, teams, plan)

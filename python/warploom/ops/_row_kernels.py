@@ -1,6 +1,6 @@
 """Kernels that summarize each row in two numbers, and then rewrite the row with their help.
 
-A program holds a tile of ROWS x BLOCK, and a team of `parts` programs holds whole rows. SHARING says how they agree on
+A program holds a tile of ROWS x BLOCK, and a team of PARTS programs holds whole rows. SHARING says how they agree on
 a summary:
 
 - "alone": there is one part.
@@ -24,10 +24,10 @@ SCRATCH, HEIGHT, WIDTH, PARTS, ROWS, BLOCK, BAND, SHARING = 0, 1, 2, 3, 4, 5, 6,
 
 
 @wl.jit
-def softmax(x, gap, y, scratch, height, width, parts, ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr,
-            SHARING: tl.constexpr):  # fmt: skip
-    plan: tl.constexpr = scratch, height, width, parts, ROWS, BLOCK, BAND, SHARING
-    tile = tl.program_id(0) // parts
+def softmax(x, gap, y, scratch, height, width, PARTS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
+            BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
+    plan: tl.constexpr = scratch, height, width, PARTS, ROWS, BLOCK, BAND, SHARING
+    tile = tl.program_id(0) // PARTS
     values, peak = widen(read(x, gap, tile, plan, float("-inf"))), LOWEST
     for v in values:
         peak = tl.maximum(peak, tl.max(v, 1))
@@ -40,10 +40,10 @@ def softmax(x, gap, y, scratch, height, width, parts, ROWS: tl.constexpr, BLOCK:
 
 
 @wl.jit
-def softmax_backward(y, y_gap, dy, dy_gap, dx, scratch, height, width, parts, ROWS: tl.constexpr, BLOCK: tl.constexpr,
-                     BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
-    plan: tl.constexpr = scratch, height, width, parts, ROWS, BLOCK, BAND, SHARING
-    tile = tl.program_id(0) // parts
+def softmax_backward(y, y_gap, dy, dy_gap, dx, scratch, height, width, PARTS: tl.constexpr, ROWS: tl.constexpr,
+                     BLOCK: tl.constexpr, BAND: tl.constexpr, SHARING: tl.constexpr):  # fmt: skip
+    plan: tl.constexpr = scratch, height, width, PARTS, ROWS, BLOCK, BAND, SHARING
+    tile = tl.program_id(0) // PARTS
     pairs = zip(widen(read(y, y_gap, tile, plan)), widen(read(dy, dy_gap, tile, plan)))
     own = row_sums([p * dp for p, dp in pairs])
     expected, _ = agree(own, tl.zeros_like(own), merge_sums, tile, plan)

@@ -56,15 +56,22 @@ class Tiling(NamedTuple):
 
 
 class Budget(NamedTuple):
-    """In elements of a row: what a thread should hold, and what a block should and can. Then the largest cluster."""
+    """Explained in `crates/warploom/src/ops/tiling/rows.rs`."""
 
     thread: int
     block: int
     largest_block: int
-    cluster: int = 16
+    cluster: int
+    clustered_thread: int
 
 
-USUAL = Budget(32, 8192, 16384)
+def even_budget(thread: int, block: int, largest_block: int, cluster: int = 16) -> Budget:
+    return Budget(thread, block, largest_block, cluster, thread)
+
+
+@functools.cache
+def forward_budget(element_bytes: int) -> Budget:
+    return Budget(**_native.forward_row_budget(element_bytes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -79,15 +86,15 @@ def tiling_for(x: Tensor, budget: Budget) -> Tiling:
 def backward_tiling(x: Tensor, centered: bool) -> tuple[Tiling, int]:
     """And a thread's registers, which also hold the gain, two sums for each column, and the next tile."""
     if x.element_size() == 4:
-        return tiling_for(x, Budget(16, 4096, 4096)), 255
+        return tiling_for(x, even_budget(16, 4096, 4096)), 255
     # Clusters of 16 leave more multiprocessors idle, so eight blocks that are nearly full are faster.
-    tiling = tiling_for(x, Budget(32, 4096, 8192, 8 if 8 * 6144 < x.shape[-1] <= 8 * 8192 else 16))
+    tiling = tiling_for(x, even_budget(32, 4096, 8192, 8 if 8 * 6144 < x.shape[-1] <= 8 * 8192 else 16))
     if tiling.rows > 1:
-        return tiling_for(x, Budget(16, 4096, 8192)), 255
+        return tiling_for(x, even_budget(16, 4096, 8192)), 255
     if tiling.block > (3072 if tiling.clustered else 4096 if tiling.band == 1 or centered else 0):
         return tiling, 255
     # Twice the warps with half the registers fill a multiprocessor more evenly.
-    return tiling_for(x, Budget(16, 4096, 8192)), 128
+    return tiling_for(x, even_budget(16, 4096, 8192)), 128
 
 
 def count_tiles(x: Tensor, tiling: Tiling) -> int:
@@ -116,8 +123,9 @@ def launch(
 def plan(x: Tensor, tiling: Tiling, registers: int | None) -> dict[str, Any]:
     """The last arguments and the options of a launch that reads rows once."""
     rows, block, parts, warps, clustered, band = tiling
-    sizes = {"height": x.numel() // x.shape[-1], "width": x.shape[-1], "parts": parts}
-    constants = {"ROWS": rows, "BLOCK": block, "BAND": band, "SHARING": "cluster" if clustered else "alone"}
+    sizes = {"height": x.numel() // x.shape[-1], "width": x.shape[-1]}
+    sharing = "cluster" if clustered else "alone"
+    constants = {"PARTS": parts, "ROWS": rows, "BLOCK": block, "BAND": band, "SHARING": sharing}
     options = {"num_warps": warps, "cluster": parts if clustered else 1, "maxnreg": registers}
     return {"scratch": None, **sizes, **constants, **options}
 
@@ -168,14 +176,15 @@ def softmax_output(x: Tensor) -> Tensor:
 def softmax_forward(x: Tensor) -> Tensor:
     y = softmax_output(x)
     if x.numel():
-        launch(kernels.softmax, kernels.merge_powers, x, tiling_for(x, USUAL), *as_rows(x), y)
+        tiling = tiling_for(x, forward_budget(x.element_size()))
+        launch(kernels.softmax, kernels.merge_powers, x, tiling, *as_rows(x), y)
     return y
 
 
 def softmax_backward(y: Tensor, dy: Tensor) -> Tensor:
     dx = y.new_empty(y.shape)
     if y.numel():
-        tiling = tiling_for(y, USUAL)
+        tiling = tiling_for(y, even_budget(32, 8192, 16384))
         # Left to itself, ptxas spills there to make room for one more block.
         registers = 128 if card_of(y.device).blackwell else None
         arguments = *as_rows(y), *as_rows(dy), dx
@@ -202,15 +211,13 @@ def norm_forward(x: Tensor, gain: Tensor, bias: Tensor | None, eps: float) -> tu
     y, moments = norm_outputs(x, gain, bias, eps)
     if not x.numel():
         return y, moments.zero_()
-    tiling = tiling_for(x, USUAL)
-    narrow = all(tensor.element_size() == 2 for tensor in (x, gain, x if bias is None else bias))
-    # Left to itself ptxas takes more, and a quarter fewer blocks then have loads under way.
-    tight = narrow and tiling.clustered and (tiling.band == 1 or (bias is None and tiling.warps <= 8))
-    arguments = *as_rows(x), *across_band(gain, bias, tiling.band), y, moments, eps, narrow and bias is None
+    widest = max(tensor.element_size() for tensor in (x, gain, x if bias is None else bias))
+    tiling = tiling_for(x, forward_budget(widest))
+    # Two for each element. Left to itself ptxas takes more, and a quarter fewer blocks then fit.
+    registers = 32 * cdiv(tiling.block, 512 * tiling.warps) if widest == 2 and tiling.clustered else None
+    arguments = *as_rows(x), *across_band(gain, bias, tiling.band), y, moments, eps, widest == 2 and bias is None
     merge = kernels.merge_sums if bias is None else norm_kernels.merge_moments
-    launch(
-        norm_kernels.norm, merge, x, tiling, *arguments, registers=(64 if tiling.warps > 7 else 72) if tight else None
-    )
+    launch(norm_kernels.norm, merge, x, tiling, *arguments, registers=registers)
     return y, moments
 
 

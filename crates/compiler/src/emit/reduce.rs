@@ -24,15 +24,18 @@ impl<'a> Emitter<'a> {
         let (layout, combiner) = (self.layout(inputs[0]), &inst.blocks[0]);
         let places = layout.space().axis(axis);
         let (items, dtype, operation) = (self.items(inputs), self.f.dtype(inputs[0]), commutative(combiner));
-        let factors = self.factors.remove(&inputs[0]).filter(|_| operation == Some(BinaryOp::Add));
+        let is_sum =
+            |index| commutative_at(combiner, index) == Some(BinaryOp::Add) && self.f.dtype(inputs[index]) == dtype;
+        let sums = (0..inputs.len()).all(is_sum);
+        let factors: Vec<_> = inputs.iter().map(|input| self.factors.remove(input).filter(|_| sums)).collect();
         let (along, rows) = split(layout, places & layout.register_places());
         let mut totals = Vec::with_capacity(rows.len());
         for row in rows {
             // A tree is both more exact than a chain and shorter in time.
             let registers: Vec<usize> = along.iter().map(|offset| (row + offset) as usize).collect();
-            let mut level: Vec<Item> = match &factors {
-                Some(factors) => registers.chunks(FUSED).map(|run| self.sum_of_products(dtype, factors, run)).collect(),
-                None => registers.iter().map(|&register| items[register].clone()).collect(),
+            let mut level: Vec<Item> = match factors.iter().any(Option::is_some) {
+                true => registers.chunks(FUSED).map(|run| self.sums_of_run(dtype, &items, &factors, run)).collect(),
+                false => registers.iter().map(|&register| items[register].clone()).collect(),
             };
             while level.len() > 1 {
                 let pair = |pair: &[Item]| {
@@ -67,10 +70,16 @@ impl<'a> Emitter<'a> {
         Ok(())
     }
 
-    fn sum_of_products(&mut self, dtype: DType, [a, b]: &[Rc<[Val]>; 2], registers: &[usize]) -> Item {
-        let first = self.code.combine(BinaryOp::Mul, dtype, a[registers[0]], b[registers[0]]);
-        let add = |sum, &register: &usize| self.code.multiply_add(dtype, [a[register], b[register], sum]);
-        Item::from_slice(&[registers[1..].iter().fold(first, add)])
+    /// Each input's sum over some registers. One that has `factors` absorbs its products.
+    fn sums_of_run(&mut self, dtype: DType, items: &[Item], factors: &[Option<[Rc<[Val]>; 2]>], run: &[usize]) -> Item {
+        let sum = |(index, factors): (usize, &Option<[Rc<[Val]>; 2]>)| {
+            let add = |sum, &register: &usize| match factors {
+                Some([a, b]) => self.code.multiply_add(dtype, [a[register], b[register], sum]),
+                None => self.code.combine(BinaryOp::Add, dtype, sum, items[register][index]),
+            };
+            run[1..].iter().fold(items[run[0]][index], add)
+        };
+        factors.iter().enumerate().map(sum).collect()
     }
 
     /// Takes the axis's places from the lowest. After each, an element knows its prefix within, and the total of, the

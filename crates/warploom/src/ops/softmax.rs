@@ -3,7 +3,7 @@
 use super::arrays::{WIDE, require};
 use super::queue::{Queue, ROWS, Routine, args};
 use super::tiling::cdiv;
-use super::tiling::rows::{Tiling, USUAL, choose};
+use super::tiling::rows::{Tiling, choose, forward_budget};
 use crate::{Arg, Array, DType, Error, Options, Stream};
 
 static SOFTMAX: Routine = Routine::new(&ROWS, "softmax");
@@ -51,7 +51,7 @@ fn run(queue: &mut Queue, x: &Array<'_>, out: &Array<'_>) -> Result<(), Error> {
         return run(queue, &dense, out);
     };
     let [height, width] = x.extents();
-    let Tiling { rows, block, parts, warps, clustered, band } = choose(width, &USUAL, &queue.card);
+    let Tiling { rows, block, parts, warps, clustered, band } = choose(width, &forward_budget(x.bytes()), &queue.card);
     let options = Options { num_warps: warps, cluster: if clustered { parts as u32 } else { 1 }, ..Options::default() };
     let pass = |queue: &Queue, scratch: Arg<'_>, sharing: &str| {
         let args =

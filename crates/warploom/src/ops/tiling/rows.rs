@@ -13,16 +13,23 @@ pub struct Tiling {
     pub band: i64,
 }
 
-/// In elements of a row: what a thread should hold, and what a block should and can. Then a cluster's most blocks.
+/// In elements of a row: what a thread should hold, and what a block should and can. Then a cluster's most blocks,
+/// and what a thread should hold in one.
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub thread: i64,
     pub block: i64,
     pub largest_block: i64,
     pub cluster: i64,
+    pub clustered_thread: i64,
 }
 
-pub const USUAL: Budget = Budget { thread: 32, block: 8192, largest_block: 16384, cluster: 16 };
+/// For a kernel that holds one tile, of elements with so many bytes.
+pub fn forward_budget(bytes: i64) -> Budget {
+    // Every warp of a cluster repeats the exchange, which takes as many instructions as 32 elements do.
+    let clustered_thread = if bytes == 2 { 64 } else { 32 };
+    Budget { thread: 32, block: 8192, largest_block: 16384, cluster: 16, clustered_thread }
+}
 
 pub fn choose(width: i64, budget: &Budget, card: &Card) -> Tiling {
     if width <= 512 {
@@ -37,9 +44,10 @@ pub fn choose(width: i64, budget: &Budget, card: &Card) -> Tiling {
     let parts = if held { next_power_of_two(wanted).min(cluster) } else { wanted };
     let share = if held { cdiv(width / band * band, parts) } else { budget.block };
     // Each thread holds whole vectors of eight. Neither they nor the warps need be a power of two, so little is padding.
-    let warps = cdiv(share, 32 * budget.thread);
+    let clustered = held && parts > 1;
+    let warps = cdiv(share, 32 * if clustered { budget.clustered_thread } else { budget.thread });
     let block = cdiv(share, 256 * warps) * 256 * warps;
-    Tiling { rows: 1, block, parts, warps: warps as u32, clustered: held && parts > 1, band }
+    Tiling { rows: 1, block, parts, warps: warps as u32, clustered, band }
 }
 
 fn largest_cluster(card: &Card) -> i64 {
