@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import warploom
-from benchmarks.method import GPU, Operands, Run, normal, race
+from benchmarks.method import GPU, Operands, Run, normal, race, race_operators, with_gradients
 from benchmarks.plain import kernels
 
 SETTINGS = {"WARPLOOM_TARGET": "sm_80", "DISABLE_MMA_V3": "1"}
@@ -53,10 +53,6 @@ def attention() -> Case:
         run = kernels(compiler).pointer_attention[(SIZE // bm, HEADS)]
         run(*tensors, SIZE, math.log2(math.e) / DIM**0.5, bm, bn, DIM, num_stages=stages, num_warps=warps)
 
-    def flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            return scaled_dot_product_attention(q, k, v)
-
     def make() -> Operands:
         return [normal(1, HEADS, SIZE, DIM) for _ in range(4)]
 
@@ -64,6 +60,28 @@ def attention() -> Case:
     sides["`ops.attention`"] = {"": into_last(warploom.ops.attention)}
     sides["FlashAttention-2"] = {"": into_last(flash)}
     return Case(sides, make, scaled_dot_product_attention, 4 * HEADS * SIZE**2 * DIM)
+
+
+def against_flash(dim: int) -> dict[str, float]:
+    """The speed of `ops.attention` over that of FlashAttention-2, with 32 heads on 8."""
+
+    def operands(batch: int, q_length: int, k_length: int, gradient: bool = False) -> Operands:
+        q, k = (batch, HEADS, q_length, dim), (batch, max(HEADS // 4, 1), k_length, dim)
+        return [normal(*shape) for shape in [q, k, k, *[q] * gradient]]
+
+    causal = [functools.partial(warploom.ops.attention, causal=True), functools.partial(flash, is_causal=True)]
+    cases = {
+        "causal": (causal, lambda: operands(2, SIZE, SIZE)),
+        "causal, forward and backward": ([*map(with_gradients, causal)], lambda: operands(2, SIZE, SIZE, True)),
+        "decoding": ([warploom.ops.attention, flash], lambda: operands(8, 1, 8 * SIZE)),
+    }
+    times = {name: race_operators(dict(zip("ab", sides)), make, calls=2) for name, (sides, make) in cases.items()}
+    return {name: pair["b"] / pair["a"] for name, pair in times.items()}
+
+
+def flash(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, is_causal: bool = False) -> torch.Tensor:
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
 
 
 def into_last(operator: Callable[..., torch.Tensor]) -> Run:
@@ -97,6 +115,9 @@ def main() -> None:
     print("| Case | Contender | TFLOP/s | Over Triton | Configuration |\n|---|---|---|---|---|")
     report(f"GEMM {SIZE} x {SIZE} x {SIZE}", gemm())
     report(f"Attention, {HEADS} heads of {SIZE} x {DIM}", attention())
+    print("\n`ops.attention` over FlashAttention-2")
+    for dim in [64, 128, 256] if GPU else []:
+        print(f"| Heads of {dim} |", *(f"{name} {ratio:.3f} |" for name, ratio in against_flash(dim).items()))
 
 
 if __name__ == "__main__":
