@@ -9,7 +9,8 @@ import warploom as wl
 import warploom.language as tl
 
 pytestmark = [pytest.mark.simulator, pytest.mark.hopper, pytest.mark.unchecked]
-LINE = 32
+# The elements of a line, and how many programs of 8,192 make the lead of 4.5 MB.
+LINE, LEAD = 32, 137
 
 
 @pytest.fixture
@@ -43,12 +44,12 @@ def rows(x, out, width, BLOCK: tl.constexpr):
     tl.store(out + row, tl.sum(tl.load(x + row * width + columns, columns < width)))
 
 
-def test_a_program_fetches_for_the_one_six_megabytes_on(prefetches):
-    height, width, lead = 800, 7001, 6_000_000 // (4 * 8192)
+def test_a_program_fetches_for_a_later_one(prefetches):
+    height, width = 800, 7001
     counts = prefetches(rows, [height], {"x": [height, width], "out": [height]}, width, BLOCK=8192)["x"]
     # A program that returns early neither fetches nor is fetched for.
     row = np.arange(height)
-    assert np.array_equal(counts, lines(counts.shape, (row >= lead) & (row % 3 != 1) & ((row - lead) % 3 != 1)))
+    assert np.array_equal(counts, lines(counts.shape, (row >= LEAD) & (row % 3 != 1) & ((row - LEAD) % 3 != 1)))
 
 
 def test_a_small_grid_fetches_nothing(prefetches):
@@ -64,7 +65,7 @@ def test_programs_follow_each_other_through_three_axes_and_share_their_gains(pre
         tl.store(out + own, tl.sum(tl.load(x + own * BLOCK + columns) * gains))
 
     counts = prefetches(kernel, [7, 5, 23], {"x": [805, 8192], "gain": [7, 8192], "out": [805]}, BLOCK=8192)
-    assert np.array_equal(counts["x"], lines((805, 8192), slice(6_000_000 // (4 * 8192), None)))
+    assert np.array_equal(counts["x"], lines((805, 8192), slice(LEAD, None)))
     assert not counts["gain"].any()
 
 
@@ -97,6 +98,15 @@ def test_nothing_is_fetched_through_or_under_what_is_loaded():
         total += tl.load(z + own, volatile=True)
         if chosen > 0:
             total += tl.load(z + own)
-        tl.store(out + own, total)
+        tl.store(out + row, tl.sum(total))
 
-    assert "prefetch" not in kernel.warmup(*np.zeros((5, 4), np.int32), 4096, grid=(1,)).asm["ptx"].split("{", 1)[1]
+    assert "prefetch.global" not in kernel.warmup(*np.zeros((5, 4), np.int32), 4096, grid=(1,)).asm["ptx"]
+
+
+def test_element_wise_work_fetches_nothing():
+    @wl.jit
+    def kernel(x, BLOCK: tl.constexpr):
+        own = x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(own, tl.load(own) + 1)
+
+    assert "prefetch.global" not in kernel.warmup(np.zeros(4, np.int32), 4096, grid=(1,)).asm["ptx"]

@@ -7,7 +7,7 @@
 //! A prefetch changes no value, so nothing need be known about aliasing. It names only addresses that will be loaded:
 //! the arithmetic that leads to them is copied, with the masks and the conditions of the branches on the way.
 //!
-//! The sizes here suit Hopper's 50 MB of L2. Twice as much ahead is evicted before it is used.
+//! The sizes are fitted to an H100 and an H200. Further ahead, lines begin to be evicted before they are used.
 
 mod forecast;
 
@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::unit::Unit;
 
 /// How far ahead of a program's loads its prefetches are.
-const LEAD_BYTES: u64 = 6_000_000;
+const LEAD_BYTES: u64 = 4_500_000;
 /// A grid of fewer leads has mostly started at once, and may well find its inputs in the cache.
 const FEWEST_LEADS: u64 = 4;
 /// The most that one trip of all programs may load. With more, their own loads keep memory busy.
@@ -37,7 +37,10 @@ pub fn run(unit: &mut Unit) -> Result {
     };
     if unit.options.target.is_hopper() && !unit.f.thread_level && !unit.f.body.any(&is_piped) {
         unit.with_body(|unit, body| {
-            for_later_program(unit, body);
+            // Element-wise work alone keeps memory busy, and there prefetches only get in the way.
+            if body.any(&|inst| matches!(inst.op, Op::Scan { .. } | Op::Machine(Machine::WarpReduce { .. }))) {
+                for_later_program(unit, body);
+            }
             for_loops(unit, body);
         });
     }
