@@ -8,6 +8,7 @@ import re
 import sys
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ import torch
 import torch.distributed as dist
 from moe_reference import assert_rows_close, layer, loop_over_experts, quantized
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 import warploom as wl
 from warploom.ops import _sharded
@@ -57,14 +59,14 @@ def forward(group, **options):
     return module
 
 
-def gradients(group, **options):
+def gradients(group, wrap=lambda module: module, **options):
     (*inputs, expert), tokens, own = whole_layer(group)
     x, w_in, w_out, weight = (tensor.requires_grad_() for tensor in inputs)
     grad = torch.randn(x.shape).to(x)
     # Sums, since a gradient that is passed to autograd makes every process import SymPy.
     want = torch.autograd.grad((loop_over_experts(*inputs, expert) * grad).sum(), inputs)
     module = wl.ops.ShardedExperts(w_in[own], w_out[own], group, **options)
-    (module(x[tokens], weight[tokens], expert[tokens]) * grad[tokens]).sum().backward()
+    (wrap(module)(x[tokens], weight[tokens], expert[tokens]) * grad[tokens]).sum().backward()
     assert_rows_close(x.grad[tokens], want[0][tokens])
     assert_rows_close(module.w_in.grad.flatten(1), want[1][own].flatten(1))
     assert_rows_close(module.w_out.grad.flatten(1), want[2][own].flatten(1))
@@ -152,6 +154,8 @@ with case("under torch.compile"):
         for _ in range(2):
             got = run(x[tokens], weight[tokens], expert[tokens])
             assert_rows_close(got, loop_over_experts(x, w_in, w_out, weight, expert)[tokens])
+with case("under a checkpoint"):
+    gradients(pair, lambda module: module if RANK > 1 else partial(checkpoint, module, use_reentrant=False))
 
 if DEVICE == "cuda":
     with case("peers"):

@@ -33,7 +33,7 @@ def outcomes(device, tmp_path_factory):
 
 
 CASES = ["two ranks", "four ranks", "gradients on two ranks", "gradients on four ranks", "fp8", "peers"]
-CASES += ["ranks that differ", "calls that differ", "under torch.compile", "tangents"]
+CASES += ["ranks that differ", "calls that differ", "under torch.compile", "under a checkpoint", "tangents"]
 CASES += ["a rank that fails midway", "a rank that stalls", "a rank that dies"]
 CASES += [
     pytest.param("the manual's example", marks=pytest.mark.simulator),

@@ -92,7 +92,9 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         check.layer(*arguments)
         if self._peers is None or needs_gradient(*arguments):
             with self._lockstep.exchange():
-                return self._all_to_all(x, weight, expert)
+                answers, place = self._all_to_all(x, expert)
+            # A checkpoint ends its second forward pass by raising here, when nothing is left to exchange.
+            return combine(answers, weight, place)
         if len(x) > self._peers.room:
             raise ValueError(f"`x` has {len(x)} tokens, and `max_tokens` is {self._peers.room}")
         check.tensor("expert", expert, "tokens, k", check.INDICES, self._peers.buffers[self.rank], None, self._peers.k)
@@ -106,7 +108,7 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
     def _lockstep(self) -> Lockstep:
         return LOCKSTEPS.setdefault(self._group, Lockstep())
 
-    def _all_to_all(self, x: Tensor, weight: Tensor, expert: Tensor) -> Tensor:
+    def _all_to_all(self, x: Tensor, expert: Tensor) -> tuple[Tensor, Tensor]:
         own = len(self.w_in)
         rows, ends, place, _ = dispatch(x, expert, self.ranks * own)
         asked, each = ends.diff(prepend=ends.new_zeros(1)).view(self.ranks, own), [1] * self.ranks
@@ -124,7 +126,7 @@ class ShardedExperts(torch.nn.Module):  # type: ignore[misc]
         ids = ids.repeat_interleave(coming.flatten(), output_size=len(rows))[:, None]
         ones = x.new_ones(ids.shape)
         y = moe(rows, self.w_in, self.w_out, ones, ids, scale_in=self.scale_in, scale_out=self.scale_out)
-        return combine(_Exchange.apply(y, self, received, sent), weight, place)
+        return _Exchange.apply(y, self, received, sent), place
 
     def _exchange(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
         out = rows.new_empty((sum(received), rows.shape[1]))
