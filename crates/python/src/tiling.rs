@@ -42,7 +42,9 @@ records! {
     }
     gemm::Config { bm, bn, bk, stages, warps, teams, cm, cn, group, splits, strips, late, skinny, swap }
     blackwell::Tiles { bm, bn, bk, stages, warps, pair, group, splits }
-    attention::Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fast_fp8 }
+    attention::Problem {
+        batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fp8, fast_fp8
+    }
     attention::Plan {
         folded, rough, heads, height, rows, copies, plain_warps, keys, stages, tiles, paired, splits, programs
     }

@@ -30,6 +30,7 @@ class Problem(NamedTuple):
     before: int | None
     after: int
     sequences: int | None
+    fp8: bool
     fast_fp8: bool
 
 
@@ -99,7 +100,7 @@ def forward_into(
     before, after = reach(q, k, causal, window)
     packed, sequences = q_offsets is not None, None if q_offsets is None else len(q_offsets) - 1
     sizes, fp8 = (batch, heads, k_heads, q_length, k_length, dim), q.element_size() == 1
-    plan = plan_forward(Problem(*sizes, causal, before, after, sequences, fp8 and fast_fp8), card_of(q.device))
+    plan = plan_forward(Problem(*sizes, causal, before, after, sequences, fp8, fast_fp8), card_of(q.device))
     folded, rough, heads, height, rows, copies, plain_warps, keys, stages, tiles, paired, splits, programs = plan
     q, group = q.reshape(batch, heads, height, dim) if folded else q, heads // k_heads
     # Decoding reads each value once, so there the kernel widens fp8 for itself.

@@ -130,8 +130,8 @@ impl<'a> Attention<'a> {
         let before = self.window.filter(|&window| window < longest as usize).map(|window| window as i64 - 1);
         let after = if self.causal { 0 } else { before.unwrap_or(longest) };
         let sequences = self.offsets.as_ref().map(|[offsets, _]| offsets.shape[0] - 1);
-        let (causal, fast_fp8) = (self.causal, self.fast_fp8 && self.q.bytes() == 1);
-        Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fast_fp8 }
+        let (causal, fp8, fast_fp8) = (self.causal, self.q.bytes() == 1, self.fast_fp8);
+        Problem { batch, heads, k_heads, q_length, k_length, dim, causal, before, after, sequences, fp8, fast_fp8 }
     }
 
     fn run(&self, queue: &mut Queue, out: &Array<'_>, p: &Problem, plan: &Plan) -> Result<(), Error> {

@@ -21,7 +21,8 @@ pub struct Problem {
     pub after: i64,
     /// How many lie end to end, if the length axis is packed.
     pub sequences: Option<i64>,
-    /// Whether the inputs are fp8, and the probabilities may be too.
+    /// Whether the inputs are fp8, and whether the probabilities may then be too.
+    pub fp8: bool,
     pub fast_fp8: bool,
 }
 
@@ -50,9 +51,9 @@ pub fn plan(p: &Problem, card: &Card) -> Plan {
     // A few queries would leave most of a tile empty, so the heads that share keys share a tile and read them once.
     let folded = !packed && p.q_length <= ROWS / 2;
     let (heads, height) = if folded { (p.k_heads, p.heads / p.k_heads * p.q_length) } else { (p.heads, p.q_length) };
-    let rough = p.fast_fp8 && card.hopper && !packed && !folded;
+    let rough = p.fp8 && p.fast_fp8 && card.hopper && !packed && !folded;
     let plain = !(card.hopper || card.blackwell);
-    let (rows, plain_warps, plain_keys) = if plain { plain_tile(height, padded(p.dim), card) } else { (ROWS, 0, 0) };
+    let (rows, plain_warps, plain_keys) = if plain { plain_tile(height, p, card) } else { (ROWS, 0, 0) };
     let (copies, keys, stages) = match padded(p.dim) {
         _ if plain => (1, plain_keys, 2),
         dim if !card.hopper => (1, 4096 / dim, 2),
@@ -77,10 +78,11 @@ pub fn plan(p: &Problem, card: &Card) -> Plan {
 }
 
 /// The rows, warps and keys of `plain_forward`.
-fn plain_tile(height: i64, dim: i64, card: &Card) -> (i64, u32, i64) {
-    match (height, dim) {
-        (..=16, _) => (16, 4, 8192 / dim),
-        (..=ROWS, _) => (ROWS, 4, 8192 / dim),
+fn plain_tile(height: i64, p: &Problem, card: &Card) -> (i64, u32, i64) {
+    match (height, padded(p.dim)) {
+        (..=16, dim) => (16, 4, 8192 / dim),
+        // Every warp widens all of a block's fp8 for itself, in registers.
+        (..=ROWS, dim) => (ROWS, 4, if p.fp8 { 4096 } else { 8192 } / dim),
         (_, 64) => (128, 4, 64),
         (_, 128) if card.shared_bytes >= ROOMY_BYTES => (128, 8, 128),
         (_, 128) => (64, 4, 64),
