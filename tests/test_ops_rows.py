@@ -159,6 +159,12 @@ def test_the_fullest_tiles(device, name, width):
     assert_accurate(name, normal(1, width, dtype=torch.bfloat16).to(device))
 
 
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
+@pytest.mark.parametrize("width", [4096, 5001, 6144])
+def test_the_gradients_that_are_shortest_of_registers(device, name, width):
+    assert_accurate(name, normal(16, width, dtype=torch.bfloat16).to(device))
+
+
 def test_forward_mode_is_refused_and_not_answered_with_zeros(device):
     x = torch.ones(16, 16, dtype=torch.float16, device=device)
     for operator in (wl.ops.softmax, lambda x: wl.ops.matmul(x, b=x), lambda x: wl.ops.attention(*[x[None, None]] * 3)):

@@ -59,34 +59,40 @@ def norm(x, gap, gain, bias, y, moments, eps, EARLY: tl.constexpr, scratch, heig
 
 
 @wl.jit
-def norm_backward(x, x_gap, dy, dy_gap, gain, moments, dx, dgain, dbias, scratch, height, width,
-                  PARTS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr,
+def norm_backward(x, x_gap, dy, dy_gap, gain, moments, dx, dgain, dbias, AHEAD: tl.constexpr, scratch, height,
+                  width, PARTS: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, BAND: tl.constexpr,
                   SHARING: tl.constexpr):  # fmt: skip
     """The teams divide the tiles among them, and leave sums in `teams + BAND - 1` rows of `dgain` and any `dbias`.
 
-    If BAND is 8, those must start as zeros.
+    If BAND is 8, those must start as zeros. If AHEAD, there are registers to load the next tile during this one.
     """
     plan: tl.constexpr = scratch, height, width, PARTS, ROWS, BLOCK, BAND, SHARING
     team, teams, tiles = tl.program_id(0) // PARTS, tl.num_programs(0) // PARTS, count_tiles(plan)
     inputs, totals = (x, x_gap, dy, dy_gap, moments), (dgain,) if dbias is None else (dgain, dbias)
     if BAND == 1:
-        sweep(inputs, gain, dx, totals, team, team, tiles, teams, plan)
+        sweep(inputs, gain, dx, totals, team, team, tiles, teams, AHEAD, plan)
     else:
         # The tiles that have one place in their bands go together, since their pieces have the same columns.
         bands = tl.cdiv(tiles, BAND)
         low, high = [bands * BAND // teams * t + tl.minimum(t, bands * BAND % teams) for t in (team, team + 1)]
         for place in range(low // bands, tl.cdiv(high, bands)):
             first, last = [tl.clamp(end - place * bands, 0, bands) * BAND + place for end in (low, high)]
-            sweep(inputs, gain, dx, totals, team + place, first, tl.minimum(last, tiles), BAND, plan)
+            sweep(inputs, gain, dx, totals, team + place, first, tl.minimum(last, tiles), BAND, AHEAD, plan)
 
 
 @wl.jit
-def sweep(inputs, gain, dx, totals, slot, first, last, step, plan):
-    """Each trip loads the next tile, and works on this one."""
-    coming, gains = fetch(*inputs, len(totals), first, first < last, plan), read_vector(gain, first, plan)
+def sweep(inputs, gain, dx, totals, slot, first, last, step, AHEAD: tl.constexpr, plan):
+    if AHEAD:
+        coming = fetch(*inputs, len(totals), first, first < last, plan)
+    gains = read_vector(gain, first, plan)
     sums = [[tl.zeros((plan[ROWS], piece.shape[1]), tl.float32) for piece in gains] for _ in totals]
+    share = -1.0 / plan[WIDTH]
     for tile in range(first, last, step):
-        (values, slopes, moments), coming = coming, fetch(*inputs, len(totals), tile + step, tile + step < last, plan)
+        if AHEAD:
+            values, slopes, moments = coming
+            coming = fetch(*inputs, len(totals), tile + step, tile + step < last, plan)
+        else:
+            values, slopes, moments = fetch(*inputs, len(totals), tile, True, plan)
         inverse, mean = [tl.sum(tl.where(tl.arange(0, 2) == i, moments, 0.0), 1)[:, None] for i in (0, 1)]
         values, slopes = [(v if len(totals) == 1 else v - mean) * inverse for v in widen(values)], widen(slopes)
         addends = [s * v for s, v in zip(slopes, values)], slopes
@@ -98,7 +104,7 @@ def sweep(inputs, gain, dx, totals, slot, first, last, step, plan):
             if len(totals) == 1
             else two_row_sums(products, slopes)
         )
-        along, level = [(whole / -plan[WIDTH])[:, None] * inverse for whole in agree(*own, merge_sums, tile, plan)]
+        along, level = [(whole * share)[:, None] * inverse for whole in agree(*own, merge_sums, tile, plan)]
         write(dx, [s * inverse + (v * along + level) for s, v in zip(slopes, values)], tile, plan)
     start = slot.to(tl.int64) * plan[WIDTH] - bounds(first, plan[WIDTH], plan[BAND])[0]
     for total, pieces in zip(totals if plan[SHARING] != "publish" else (), sums):

@@ -84,15 +84,18 @@ def tiling_for(x: Tensor, budget: Budget) -> Tiling:
 
 
 def backward_tiling(x: Tensor, centered: bool) -> tuple[Tiling, int]:
-    """And a thread's registers, which also hold the gain, two sums for each column, and the next tile."""
+    """And a thread's registers, which also hold the gain, two sums for each column, and perhaps the next tile."""
     if x.element_size() == 4:
         return tiling_for(x, even_budget(16, 4096, 4096)), 255
     # Clusters of 16 leave more multiprocessors idle, so eight blocks that are nearly full are faster.
     tiling = tiling_for(x, even_budget(32, 4096, 8192, 8 if 8 * 6144 < x.shape[-1] <= 8 * 8192 else 16))
     if tiling.rows > 1:
-        return tiling_for(x, even_budget(16, 4096, 8192)), 255
+        return tiling_for(x, even_budget(16, 4096, 8192)), 128 if card_of(x.device).hopper else 255
     if tiling.block > (3072 if tiling.clustered else 4096 if tiling.band == 1 or centered else 0):
         return tiling, 255
+    # Two sums for each column and the next tile would spill from 128.
+    if tiling.clustered and centered:
+        return tiling_for(x, even_budget(24, 4096, 8192)), 168
     # Twice the warps with half the registers fill a multiprocessor more evenly.
     return tiling_for(x, even_budget(16, 4096, 8192)), 128
 
@@ -232,9 +235,11 @@ def norm_backward(x: Tensor, gain: Tensor, moments: Tensor, dy: Tensor, centered
         return dx, dvectors.zero_()
     width, (tiling, registers) = x.shape[-1], backward_tiling(x, centered)
     inputs = *as_rows(x), *as_rows(dy), across_band(gain, None, tiling.band)[0], moments, dx
+    # Hopper's prefetches cover a short trip. Elsewhere the next tile is worth its registers.
+    ahead = registers > 128 or tiling.clustered or tiling.band > 1 or not card_of(x.device).hopper
 
-    def outputs(sums: Tensor) -> tuple[Tensor, Tensor | None]:
-        return sums[0], sums[1] if centered else None
+    def outputs(sums: Tensor) -> tuple[Tensor, Tensor | None, bool]:
+        return sums[0], sums[1] if centered else None, ahead
 
     # Only as many teams as run at once, since each leaves sums to be added.
     resident = card_of(x.device).multiprocessors * max(2048 // next_power_of_2(registers) // tiling.warps, 1)
