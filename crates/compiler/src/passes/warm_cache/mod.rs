@@ -19,8 +19,9 @@ use super::build::{Build, Renamer};
 use crate::error::Result;
 use crate::unit::Unit;
 
-/// How far ahead of a program's loads its prefetches are.
+/// How far ahead of a program's loads its prefetches are. The blocks of a cluster wait for the slowest, and need more.
 const LEAD_BYTES: u64 = 4_500_000;
+const CLUSTER_LEAD_BYTES: u64 = 6_000_000;
 /// A grid of fewer leads has mostly started at once, and may well find its inputs in the cache.
 const FEWEST_LEADS: u64 = 4;
 /// The most that one trip of all programs may load. With more, their own loads keep memory busy.
@@ -57,7 +58,8 @@ fn for_later_program(unit: &mut Unit, body: &mut Block) {
     if !(FEWEST_BYTES..=LEAD_BYTES / 16).contains(&bytes) {
         return;
     }
-    let (mut before, mut then, span, lead) = (Vec::new(), Vec::new(), loads[0].span, (LEAD_BYTES / bytes) as i64);
+    let lead = (if unit.options.cluster > 1 { CLUSTER_LEAD_BYTES } else { LEAD_BYTES } / bytes) as i64;
+    let (mut before, mut then, span) = (Vec::new(), Vec::new(), loads[0].span);
     let mut build = Build { f: &mut unit.f, out: &mut before, span };
     let mut special = |special| build.value(Op::Special(special), DType::I32);
     let place = |axis| [Special::ProgramId(axis), Special::NumPrograms(axis)].map(&mut special);
