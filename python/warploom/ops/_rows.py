@@ -93,9 +93,9 @@ def backward_tiling(x: Tensor, centered: bool) -> tuple[Tiling, int]:
         return tiling_for(x, even_budget(16, 4096, 8192)), 128 if card_of(x.device).hopper else 255
     if tiling.block > (3072 if tiling.clustered else 4096 if tiling.band == 1 or centered else 0):
         return tiling, 255
-    # Two sums for each column and the next tile would spill from 128.
+    # Two sums for each column and the next tile would spill from 128, and on Blackwell from 168 too.
     if tiling.clustered and centered:
-        return tiling_for(x, even_budget(24, 4096, 8192)), 168
+        return (tiling_for(x, even_budget(24, 4096, 8192)), 168) if card_of(x.device).hopper else (tiling, 255)
     # Twice the warps with half the registers fill a multiprocessor more evenly.
     return tiling_for(x, even_budget(16, 4096, 8192)), 128
 
